@@ -1,0 +1,1 @@
+"""Prove that a Kubernetes GPU cluster is fit to train."""

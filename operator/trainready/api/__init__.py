@@ -1,0 +1,1 @@
+"""The two resources of the trainready.io API. `crds/` is generated from these models."""

@@ -1,0 +1,189 @@
+"""A NodeHealthReport: one check's answer for one node, and all that the operator remembers about it."""
+
+from enum import StrEnum
+
+from trainready.api.status import Stage
+from trainready.api.trial import Trial
+from trainready.api.units import Bandwidth, Time
+from trainready.findings import Area, Finding, Model, Reason, Text
+
+
+class Verdict(StrEnum):
+    HEALTHY = "Healthy"
+    UNTESTED = "Untested"
+    UNHEALTHY = "Unhealthy"
+    IMPAIRED = "Impaired"
+    UNKNOWN = "Unknown"
+
+
+class NodeFinding(Finding):
+    """A finding that stands until the test which made it passes."""
+
+    stage: Stage | None = None
+    """The test that made it. Unset, it follows from the node's state or from other nodes' findings."""
+    run: str | None = None
+    """The run that last saw it."""
+    since: Time | None = None
+    """When it was first seen."""
+    shared: bool | None = None
+    """Most like nodes fail in the same way, so this node is not blamed."""
+    ambiguous: bool | None = None
+    """The evidence fits more than one cause, so nothing is tainted for it."""
+
+    @property
+    def identity(self) -> str:
+        return f"{self.reason}/{self.device or ''}"
+
+
+class GpuNic(Model):
+    """A GPU and a compute NIC that serves it."""
+
+    gpu: int
+    """The GPU's index, in PCI order."""
+    nic: Text | None = None
+    """The NIC's RDMA device."""
+    rail: int | None = None
+    """The NIC's rail."""
+    distance: str | None = None
+    """The PCIe path between them, as `nvidia-smi topo -m` names it."""
+    numa_node: int | None = None
+    """The GPU's NUMA node."""
+    granted: bool | None = None
+    """Whether a pod made from the template can open the NIC."""
+
+
+class Measurements(Model):
+    """The latest figures."""
+
+    link_speed: str | None = None
+    """The rate of the slowest compute NIC that is up."""
+    nics: int | None = None
+    """Compute NICs that are up."""
+    bus_bandwidth: Bandwidth | None = None
+    """The best ring across nodes that this node took part in."""
+    expected_bus_bandwidth: Bandwidth | None = None
+    """The floor that it was judged against."""
+    node_bus_bandwidth: Bandwidth | None = None
+    """An all-reduce inside the node."""
+    expected_node_bus_bandwidth: Bandwidth | None = None
+    """The floor that it was judged against."""
+    topology: Text | None = None
+    """What the kubelet's Topology Manager does with a pod made from the template."""
+
+
+class PastRun(Model):
+    """How one run's active tests ended."""
+
+    run: str
+    """The run."""
+    time: Time
+    """When it began."""
+    reasons: tuple[Reason, ...] = ()
+    """The failures that it found."""
+    bus_bandwidth: Bandwidth | None = None
+    """The best ring across nodes."""
+    unsteady: bool | None = None
+    """A job with this node had a slow try that no other node explains."""
+
+
+class Backoff(Model):
+    """When a node that did not pass is tested again."""
+
+    failures: int = 0
+    """Runs in a row that it did not pass."""
+    retest_time: Time | None = None
+    """When it is tested again."""
+    relapses: int = 0
+    """How often it failed again soon after passing."""
+    hold_until: Time | None = None
+    """Before this time only a requested run clears its failures."""
+    recovery_time: Time | None = None
+    """When its last failure cleared."""
+    run: str | None = None
+    """The run that this accounts for."""
+
+
+class Progress(Model):
+    """How far the node came in the last run that included it."""
+
+    run: str
+    """That run."""
+    active: bool
+    """Whether it was to be tested beyond the host probe."""
+    finished: tuple[Stage, ...] = ()
+    """Probes that have ended, with a result or without."""
+    attempts: int = 0
+    """Pods and jobs that ended without a result."""
+    problem: Text | None = None
+    """What kept it from being measured."""
+    problem_stage: Stage | None = None
+    """Where that happened."""
+    rejection: Text | None = None
+    """Why the kubelet refused the pod probe, as `reason: message`."""
+    last_task: str | None = None
+    """The last pod or job that was recorded."""
+    unverified: bool = False
+    """Whether it carried the unverified taint."""
+
+
+class Evidence(Model):
+    """Probe output, as base64 of zlib-compressed JSON."""
+
+    host: str | None = None
+    """The last host probe, with its counters and boot ID."""
+    earlier_host: str | None = None
+    """The host probe before it, until the two have been compared."""
+    pod: str | None = None
+    """The last pod probe."""
+
+
+class ReportStatus(Model):
+    """The node's verdict and its evidence."""
+
+    verdict: Verdict = Verdict.UNKNOWN
+    """Healthy, Untested, Unhealthy, Impaired or Unknown."""
+    findings: tuple[NodeFinding, ...] = ()
+    """What stands against the node, the worst first."""
+    block: str | None = None
+    """The node's block."""
+    gpu_nic_map: tuple[GpuNic, ...] = ()
+    """Each GPU with its nearest compute NICs."""
+    measurements: Measurements = Measurements()
+    measured: tuple[Area, ...] = ()
+    """The areas that tests have covered."""
+    last_probe_time: Time | None = None
+    """When the host probe last reported."""
+    last_pass_time: Time | None = None
+    """When the node last passed every active test."""
+    software: str | None = None
+    """Identifies its GPU driver and NIC firmware."""
+    passed_with: str | None = None
+    """Identifies the tests and software of the last pass."""
+    tests: str | None = None
+    """Identifies the tests that the findings come from."""
+    deferred: bool = False
+    """An active test is owed, and runs when the node is idle."""
+    overruled: tuple[str, ...] | None = None
+    """The failures that stood when a person removed the taint. Only another one brings it back."""
+    node_uid: str | None = None
+    """The Node object that this describes."""
+    boot_id: str | None = None
+    """The node's boot when it was last in a run."""
+    history: tuple[PastRun, ...] = ()
+    """The last runs, oldest first."""
+    trials: tuple[Trial, ...] = ()
+    """The MPIJobs of the last run that tested it."""
+    trials_run: str | None = None
+    """That run."""
+    backoff: Backoff = Backoff()
+    progress: Progress | None = None
+    evidence: Evidence = Evidence()
+
+
+class ReportSpec(Model):
+    """Which check and node the report is for."""
+
+    check: str
+    """The TrainingHealthCheck."""
+    node_name: str
+    """The node."""

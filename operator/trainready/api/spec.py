@@ -1,0 +1,256 @@
+"""What a user asks for: the spec of a TrainingHealthCheck."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from enum import StrEnum
+from functools import cached_property
+from typing import Annotated, Literal
+from zoneinfo import ZoneInfo
+
+from cronsim import CronSim, CronSimError
+from pydantic import Field, field_validator
+
+from trainready.api.units import Duration, Embedded, Rate, Share, cel
+from trainready.findings import Model, Reason
+
+DEFAULT_NCCL_IMAGE = "ghcr.io/coreweave/nccl-tests:12.9.1-devel-ubuntu22.04-nccl2.30.4-1-2eedd7c"
+
+_MACROS = {
+    "@yearly": "0 0 1 1 *",
+    "@annually": "0 0 1 1 *",
+    "@monthly": "0 0 1 * *",
+    "@weekly": "0 0 * * 0",
+    "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
+    "@hourly": "0 * * * *",
+}
+_CRON_SHAPE = f"^({'|'.join(_MACROS)}|[0-9A-Za-z*?,/-]+( +[0-9A-Za-z*?,/-]+){{4}})$"
+_AT_LEAST_A_SECOND = cel(("duration(self) >= duration('1s')", "must be at least 1s"))
+_NOT_ZERO = cel(("!self.matches('^[0.]+ ?[MGT]')", "must be above zero"))
+
+
+def cron_fields(schedule: str) -> str:
+    """A CronJob's schedule as five plain cron fields."""
+    return _MACROS.get(schedule, schedule).replace("?", "*")
+
+
+class Requirement(Model):
+    """A condition on one label."""
+
+    key: str = Field(min_length=1, max_length=317)
+    """The label."""
+    operator: Literal["In", "NotIn", "Exists", "DoesNotExist"]
+    """How the label relates to the values."""
+    values: tuple[str, ...] = ()
+    """Required for In and NotIn."""
+
+    def matches(self, labels: Mapping[str, str]) -> bool:
+        if self.operator in ("In", "NotIn"):
+            return (labels.get(self.key) in self.values) == (self.operator == "In")
+        return (self.key in labels) == (self.operator == "Exists")
+
+
+_VALUES_FIT_OPERATOR = cel(
+    (
+        "(self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)",
+        "values must be set for In and NotIn, and only for them",
+    )
+)
+
+
+class Selector(Model):
+    """A Kubernetes label selector."""
+
+    match_labels: dict[str, str] = {}
+    """Labels that a node must have."""
+    match_expressions: tuple[Annotated[Requirement, Field(json_schema_extra=_VALUES_FIT_OPERATOR)], ...] = (
+        Field(default=(), max_length=64)
+    )
+    """Further conditions, all of which must hold."""
+
+    def matches(self, labels: Mapping[str, str]) -> bool:
+        return self.match_labels.items() <= labels.items() and all(
+            requirement.matches(labels) for requirement in self.match_expressions
+        )
+
+    def __str__(self) -> str:
+        terms = [f"{key}={value}" for key, value in self.match_labels.items()]
+        terms += [f"{r.key} {r.operator} {','.join(r.values)}".strip() for r in self.match_expressions]
+        return ", ".join(terms) or "any node"
+
+
+class HostProbe(Model):
+    """The read-only probe that runs on every node, busy ones too."""
+
+    interval: Duration = Field(default="1h", json_schema_extra=_AT_LEAST_A_SECOND)
+    """How often it runs between full runs."""
+    window: Duration = Field(
+        default="10s", json_schema_extra=cel(("duration(self) <= duration('5m')", "must be at most 5m"))
+    )
+    """How long it watches error counters."""
+    tolerations: tuple[Embedded, ...] | None = None
+    """Its tolerations, beside those for trainready's own taints. Unset, it tolerates every taint."""
+    runtime_class_name: str | None = None
+    """The runtime class that gives it NVML. Unset, `nvidia` is used if that class exists."""
+    annotations: dict[str, str] = {}
+    """Annotations for its pod, such as a CDI device request."""
+    kubelet_root: str = Field(default="/var/lib/kubelet", pattern=r"^/[^\s]*$")
+    """The kubelet's root directory on the nodes."""
+
+
+class Collective(StrEnum):
+    ALL_REDUCE = "AllReduce"
+    ALL_GATHER = "AllGather"
+    REDUCE_SCATTER = "ReduceScatter"
+    ALL_TO_ALL = "AllToAll"
+
+
+class EnvVar(Model):
+    """An environment variable."""
+
+    name: str = Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")
+    """Its name."""
+    value: str | None = None
+    """Its value."""
+    value_from: Embedded | None = None
+    """Its source, as in a container."""
+
+
+class Nccl(Model):
+    """The nccl-tests jobs."""
+
+    group_size: int = Field(default=8, ge=2, le=64)
+    """Nodes per job in the first round."""
+    collectives: tuple[Collective, ...] = Field(default=(Collective.ALL_REDUCE,), min_length=1, max_length=4)
+    """The collectives that each job runs."""
+    ssh_port: int = Field(default=22, ge=1, le=65535)
+    """The workers' sshd port. With hostNetwork, 22 becomes 2222, since the host has that port."""
+    timeout: Duration = Field(default="10m", json_schema_extra=_AT_LEAST_A_SECOND)
+    """How long a test may take to start, and then to run."""
+    image: str = Field(default=DEFAULT_NCCL_IMAGE, pattern=r"^[^\s]+$")
+    """An image with nccl-tests, Open MPI, ssh and sshd."""
+    bin_dir: str = Field(default="/opt/nccl-tests/build", pattern=r"^/")
+    """Where the image keeps all_reduce_perf."""
+    env: tuple[EnvVar, ...] = ()
+    """Variables for every rank. They win over the template's."""
+    mpirun_args: tuple[str, ...] = ()
+    """Further mpirun options, one word each."""
+    queue_name: str | None = Field(default=None, pattern=r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$", max_length=63)
+    """A Kueue LocalQueue, in the operator's namespace, for the jobs."""
+    fleet_wide: bool = False
+    """End each full run with one all-reduce over every healthy node."""
+
+
+class Fabric(Model):
+    """The network between nodes."""
+
+    uplink_percent: int = Field(default=100, ge=1, le=100)
+    """A block's uplink capacity as a share of its nodes' capacity: 50 for 2:1 oversubscription."""
+    block_label: str | None = None
+    """The node label that names a block. Unset, well-known labels are tried."""
+
+
+class Thresholds(Model):
+    """Fixed expectations. Each one left unset is derived from the hardware and from like nodes."""
+
+    link_speed: Rate | None = Field(default=None, json_schema_extra=_NOT_ZERO)
+    """The least rate of a compute NIC, such as 400Gb/s."""
+    nics: int | None = Field(default=None, ge=1, le=64)
+    """The number of compute NICs in a node."""
+    bus_bandwidth: Rate | None = Field(default=None, json_schema_extra=_NOT_ZERO)
+    """The least busbw of a ring across nodes, such as 330GB/s."""
+    node_bus_bandwidth: Rate | None = Field(default=None, json_schema_extra=_NOT_ZERO)
+    """The least busbw of an all-reduce inside one node, such as 420GB/s."""
+
+
+class Remediation(Model):
+    """What happens to nodes that fail."""
+
+    mode: Literal["Taint", "Observe"] = "Taint"
+    """Observe reports findings and marks no node."""
+    max_tainted: Share = "10%"
+    """The most nodes that may be tainted at once: a count, or a share rounded up."""
+    on_delete: Literal["Release", "Retain"] = "Release"
+    """Whether deleting the check removes its taints."""
+
+
+_KNOWN_REASONS = cel(
+    (
+        f"self.all(reason, reason in {[reason.value for reason in Reason]})",
+        "has an unknown reason; `kubectl explain nodehealthreport.status.findings.reason` lists them",
+    )
+)
+
+
+class CheckSpec(Model):
+    """Which nodes to test, how and when. An empty spec works."""
+
+    node_selector: Selector = Selector(match_labels={"nvidia.com/gpu.present": "true"})
+    """The nodes to test."""
+    schedule: str | None = Field(
+        default=None,
+        max_length=200,
+        json_schema_extra=cel(
+            (f"self.matches('{_CRON_SHAPE}')", "must be five cron fields, or a macro such as @daily")
+        ),
+    )
+    """When to run, as for a CronJob. Unset, a run starts at half of maxAge."""
+    time_zone: str = Field(default="Etc/UTC", max_length=64)
+    """The schedule's IANA time zone."""
+    suspend: bool = False
+    """Start no run except on request. A run in progress finishes, and results still expire."""
+    max_age: Duration = Field(default="24h", json_schema_extra=_AT_LEAST_A_SECOND)
+    """Older results stop counting."""
+    min_healthy: Share = "90%"
+    """Nodes needed for Ready: a count, or a share rounded down but not below 1. 0 allows an empty pool."""
+    max_parallel_nodes: Share = "100%"
+    """Nodes under active test at once. A test across the network needs two, so two are always allowed."""
+    template: Embedded | None = None
+    """The training job's pod template. Unset, one is built from what the nodes offer."""
+    host_probe: HostProbe = HostProbe()
+    nccl: Nccl = Nccl()
+    fabric: Fabric = Fabric()
+    thresholds: Thresholds = Thresholds()
+    severity: dict[Reason, Literal["Failure", "Warning", "Ignore"]] = Field(
+        default={}, max_length=100, json_schema_extra=_KNOWN_REASONS
+    )
+    """A severity for any reason, in place of its default."""
+    remediation: Remediation = Remediation()
+
+    @field_validator("schedule")
+    @classmethod
+    def _fires(cls, schedule: str | None) -> str | None:
+        if schedule is not None:
+            try:
+                next(CronSim(cron_fields(schedule), datetime(2000, 1, 1, tzinfo=UTC)))
+            except (CronSimError, StopIteration) as error:
+                raise ValueError(
+                    f"{schedule!r} is not a schedule: {str(error) or 'it never fires'}"
+                ) from None
+        return schedule
+
+    @field_validator("time_zone")
+    @classmethod
+    def _exists(cls, zone: str) -> str:
+        try:
+            ZoneInfo(zone)
+        except (KeyError, ValueError, OSError):
+            raise ValueError(f"{zone!r} is not an IANA time zone") from None
+        return zone
+
+    @cached_property
+    def tests(self) -> str:
+        """Identifies what is tested and how. Schedule and budget are no part of it.
+
+        Defaults are left out, so that a field added in a later release voids no result.
+        """
+        tested = self.model_dump(
+            mode="json",
+            exclude_defaults=True,
+            include={"node_selector", "template", "host_probe", "nccl", "fabric", "thresholds", "severity"},
+            exclude={"host_probe": {"interval"}},
+        )
+        tested = {name: value for name, value in tested.items() if value or name == "nodeSelector"}
+        return hashlib.sha256(json.dumps(tested, sort_keys=True).encode()).hexdigest()[:12]

@@ -1,0 +1,47 @@
+"""Which extended resources are GPUs and which are RDMA devices, and how many a pod asks for."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+GPU_RESOURCE = "nvidia.com/gpu"
+EFA_RESOURCE = "vpc.amazonaws.com/efa"
+NETWORKS_ANNOTATION = "k8s.v1.cni.cncf.io/networks"
+
+_RDMA_NAME = re.compile(r"rdma|roce|infiniband|sriov|mlnx|mellanox|hostdev|(^|[/_.-])(ib|efa)\d*($|[_.-])")
+_QUANTITY = re.compile(r"(\d+(?:\.\d*)?(?:[eE][+-]?\d{1,2})?)(m|[kMGTPE]|[KMGTPE]i)?")
+_SCALE = {"m": 1e-3, "k": 1e3} | {
+    prefix + suffix: float(base**power)
+    for power, prefix in enumerate("KMGTPE", 1)
+    for suffix, base in (("", 1000), ("i", 1024))
+}
+
+
+def quantity(value: object) -> float:
+    """A Kubernetes quantity such as 8, "500m" or "1k". Anything else counts as 0."""
+    match = _QUANTITY.fullmatch(str(value))
+    return float(match[1]) * _SCALE.get(match[2], 1) if match else 0
+
+
+def is_gpu(resource: str) -> bool:
+    return resource.startswith((GPU_RESOURCE, "nvidia.com/mig-"))
+
+
+def is_rdma(resource: str) -> bool:
+    """Device plugins let administrators choose the name, so this goes by the usual ones."""
+    return "/" in resource and _RDMA_NAME.search(resource.lower()) is not None
+
+
+def requested(container: Mapping[str, Any]) -> dict[str, int]:
+    """A container's extended resources. For those, a limit is also the request."""
+    resources = container.get("resources") or {}
+    asked = (resources.get("requests") or {}) | (resources.get("limits") or {})
+    return {name: count for name, value in asked.items() if "/" in name and (count := int(quantity(value)))}
+
+
+def gpu_container(pod_spec: Mapping[str, Any]) -> Mapping[str, Any] | None:
+    """The first container that asks for GPUs, or failing that the first with a DRA claim."""
+    containers = pod_spec.get("containers") or []
+    with_gpus = [c for c in containers if any(map(is_gpu, requested(c)))]
+    with_claims = [c for c in containers if (c.get("resources") or {}).get("claims")]
+    return next(iter(with_gpus + with_claims), None)

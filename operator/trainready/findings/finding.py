@@ -1,0 +1,101 @@
+"""A finding, and the assessment in which a rule returns its findings."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic.alias_generators import to_camel
+
+from trainready.findings.reasons import REASONS, Reason, Scope, Severity, ladder_position
+
+MAX_WORKLOADS = 5
+
+
+def one_line(text: str, limit: int = 500) -> str:
+    """Make text from a node or a log safe to store and print: one line, printable, at most `limit` bytes."""
+    if not text.isprintable():
+        text = " ".join("".join(c if c.isprintable() else " " for c in text[: limit * 4]).split())
+    encoded = text.encode()
+    return text if len(encoded) <= limit else encoded[: limit - 3].decode(errors="ignore") + "..."
+
+
+Text = Annotated[str, AfterValidator(one_line)]
+ShortText = Annotated[str, AfterValidator(lambda text: one_line(text, 253))]
+
+
+class Model(BaseModel):
+    """An immutable value whose JSON form has camelCase keys."""
+
+    model_config = ConfigDict(
+        frozen=True,
+        alias_generator=to_camel,
+        validate_by_name=True,
+        serialize_by_alias=True,
+        use_attribute_docstrings=True,
+    )
+
+    def but(self, **changes: Any) -> Self:
+        return self.model_copy(update=changes)
+
+    def as_json(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude_none=True)
+
+
+class Finding(Model):
+    """One cause: what was seen, what was expected and what to do."""
+
+    reason: Reason
+    """What is wrong."""
+    severity: Severity
+    """Only a Failure taints a node or fails a condition."""
+    scope: Scope
+    """Where the fix is."""
+    message: Text
+    """What was seen."""
+    fix: Text
+    """What to do."""
+    node: ShortText | None = None
+    """The node concerned."""
+    device: ShortText | None = None
+    """The NIC or GPU concerned."""
+    rail: int | None = None
+    """The compute NIC's position in its node, from 0."""
+    block: ShortText | None = None
+    """The block concerned."""
+    observed: ShortText | None = None
+    """The measured value, with its unit."""
+    expected: ShortText | None = None
+    """The value that it was judged against, with its unit."""
+    workloads: tuple[ShortText, ...] | None = Field(default=None, max_length=MAX_WORKLOADS)
+    """GPU pods now running on the node, as namespace/name."""
+
+    @property
+    def fails(self) -> bool:
+        return self.severity is Severity.FAILURE
+
+    @property
+    def rank(self) -> tuple[int, int]:
+        """Sorts the worst first, and causes before symptoms."""
+        return tuple(Severity).index(self.severity), ladder_position(self.reason)
+
+
+def finding(reason: Reason, message: str, **details: Any) -> Finding:
+    """A finding with its reason's scope, severity and fix, unless `details` says otherwise."""
+    defaults = REASONS[reason]
+    fields = {"scope": defaults.scope, "severity": defaults.severity, "fix": defaults.fix} | details
+    return Finding(reason=reason, message=message, **fields)
+
+
+@dataclass(frozen=True)
+class Assessment:
+    """What some rules made of one node's evidence.
+
+    `decided` holds the reasons that the evidence was good enough to rule out. A failure that stands from
+    an earlier test is dropped only when its reason is decided, so an unreadable file never heals a node.
+    """
+
+    findings: tuple[Finding, ...] = ()
+    decided: frozenset[Reason] = frozenset()
+
+    def __or__(self, other: "Assessment") -> "Assessment":
+        return Assessment(self.findings + other.findings, self.decided | other.decided)

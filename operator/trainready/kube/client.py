@@ -1,0 +1,213 @@
+"""Requests to the API server.
+
+The `kubernetes` package supplies credentials and TLS. Its typed models are bypassed: listing 5,000 nodes
+through them takes 779 MiB, against 105 MiB as pages of plain JSON.
+"""
+
+import json
+import os
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from typing import Any
+from urllib.parse import urlencode
+
+import aiohttp
+from kubernetes.aio import config
+from kubernetes.aio.client import Configuration
+from kubernetes.aio.client.rest import RESTClientObject
+
+from trainready.kube.kinds import PODS, Kind
+
+Json = dict[str, Any]
+
+MERGE = "application/merge-patch+json"
+STRATEGIC = "application/strategic-merge-patch+json"
+APPLY = "application/apply-patch+yaml"
+
+REQUEST_SECONDS = 30
+PAGE_SIZE = 100
+# The server sends a bookmark each minute, so a watch that is silent for longer is dead.
+WATCH_SILENCE_SECONDS = 75
+
+
+class NoCluster(Exception):
+    """There are no usable credentials."""
+
+
+class ApiError(Exception):
+    """A failed request. `status` is 0 when no answer came."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+    @property
+    def transient(self) -> bool:
+        """Whether the same request, or one made from fresher state, can succeed later."""
+        return self.status in (0, 401, 408, 409, 410, 429) or self.status >= 500
+
+
+class Client:
+    def __init__(self, kubeconfig: str | None, context: str | None) -> None:
+        self._kubeconfig, self._context = kubeconfig, context
+        self.configuration = Configuration()
+        self._rest: Any = None
+
+    async def log_in(self) -> None:
+        """Read the credentials, again if they were rotated."""
+        kubeconfig = self._kubeconfig or os.environ.get("KUBECONFIG")
+        try:
+            if not kubeconfig and "KUBERNETES_SERVICE_HOST" in os.environ:
+                config.load_incluster_config(self.configuration)
+            else:
+                await config.load_kube_config(kubeconfig, self._context, self.configuration, False)
+            self._rest = self._rest or RESTClientObject(self.configuration)
+        except Exception as error:  # The loader lets YAML, TLS and plugin errors through as they are.
+            raise NoCluster(f"cannot use {kubeconfig or 'the default kubeconfig'}: {error}") from error
+
+    async def close(self) -> None:
+        await self._rest.close()
+
+    async def authorization(self) -> str | None:
+        """The Authorization header, unless a client certificate does that job."""
+        settings = await self.configuration.auth_settings()
+        return next((setting["value"] for setting in settings.values() if setting["value"]), None)
+
+    @asynccontextmanager
+    async def _open(
+        self,
+        method: str,
+        path: str,
+        query: Mapping[str, Any],
+        body: Any = None,
+        content_type: str = "application/json",
+        timeout: aiohttp.ClientTimeout | None = None,
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        headers = {"Content-Type": content_type, "User-Agent": "trainready", "Accept-Encoding": "identity"}
+        if authorization := await self.authorization():
+            headers["Authorization"] = authorization
+        parameters = urlencode({key: value for key, value in query.items() if value is not None})
+        url = f"{self.configuration.host}{path}?{parameters}"
+        timeout = timeout or aiohttp.ClientTimeout(total=REQUEST_SECONDS)
+        try:
+            reply = await self._rest.request(method, url, headers, body, _request_timeout=timeout)
+            async with reply.response as response:
+                if response.status == 401:
+                    await self.log_in()
+                if response.status >= 400:
+                    raise ApiError(response.status, _explanation(await response.read(), response.status))
+                yield response
+        except (aiohttp.ClientError, OSError, NoCluster) as error:
+            cause = str(error) or type(error).__name__
+            raise ApiError(0, f"no answer from {self.configuration.host}: {cause}") from error
+
+    async def request(
+        self, method: str, path: str, body: Any = None, content_type: str = "application/json", **query: Any
+    ) -> Json:
+        async with self._open(method, path, query, body, content_type) as response:
+            answer: Json = json.loads(await response.read())
+            return answer
+
+    async def get(self, kind: Kind, name: str, namespace: str | None = None) -> Json | None:
+        try:
+            return await self.request("GET", kind.path(name, namespace))
+        except ApiError as error:
+            if error.status == 404:
+                return None
+            raise
+
+    async def serves(self, kind: Kind) -> bool:
+        """Whether the API server knows this kind at this version."""
+        try:
+            served = await self.request("GET", kind.path().rpartition("/")[0])
+        except ApiError as error:
+            if error.status == 404:
+                return False
+            raise
+        return any(resource["name"] == kind.plural for resource in served["resources"])
+
+    async def pages(self, kind: Kind, namespace: str | None = None, **query: Any) -> AsyncIterator[Json]:
+        query |= {"limit": PAGE_SIZE}
+        while True:
+            page = await self.request("GET", kind.path(namespace=namespace), **query)
+            yield page
+            if not (token := page["metadata"].get("continue")):
+                return
+            query["continue"] = token
+
+    async def items(self, kind: Kind, namespace: str | None = None, **query: Any) -> AsyncIterator[Json]:
+        async for page in self.pages(kind, namespace, **query):
+            for item in page["items"] or ():
+                yield item
+
+    async def watch(
+        self, kind: Kind, version: str, namespace: str | None = None, **query: Any
+    ) -> AsyncIterator[tuple[str, Json]]:
+        """Events after `version`, bookmarks included, until the server ends the stream."""
+        query |= {"watch": 1, "resourceVersion": version, "allowWatchBookmarks": "true"}
+        timeout = aiohttp.ClientTimeout(sock_connect=REQUEST_SECONDS, sock_read=WATCH_SILENCE_SECONDS)
+        async with self._open("GET", kind.path(namespace=namespace), query, timeout=timeout) as response:
+            async for line in response.content:
+                if not line.endswith(b"\n"):
+                    return
+                event = json.loads(line)
+                if event["type"] == "ERROR":
+                    raise ApiError(event["object"].get("code", 500), event["object"].get("message", ""))
+                yield event["type"], event["object"]
+
+    async def create(self, kind: Kind, body: Json, **query: Any) -> Json:
+        return await self.request("POST", kind.path(None, body["metadata"].get("namespace")), body, **query)
+
+    async def replace(self, kind: Kind, body: Json, subresource: str = "") -> Json:
+        metadata = body["metadata"]
+        return await self.request(
+            "PUT", kind.path(metadata["name"], metadata.get("namespace"), subresource), body
+        )
+
+    async def patch(
+        self,
+        kind: Kind,
+        name: str,
+        body: Any,
+        namespace: str | None = None,
+        subresource: str = "",
+        content_type: str = MERGE,
+        **query: Any,
+    ) -> Json:
+        return await self.request(
+            "PATCH", kind.path(name, namespace, subresource), body, content_type, **query
+        )
+
+    async def delete(self, kind: Kind, name: str, namespace: str | None = None, **query: Any) -> None:
+        """Delete an object and what it owns. One that is already gone is no error."""
+        try:
+            await self.request("DELETE", kind.path(name, namespace), propagationPolicy="Background", **query)
+        except ApiError as error:
+            if error.status != 404:
+                raise
+
+    async def log(self, name: str, namespace: str, limit_bytes: int, container: str | None = None) -> str:
+        query = {"limitBytes": limit_bytes, "container": container}
+        async with self._open("GET", PODS.path(name, namespace, "log"), query) as response:
+            content = bytearray()
+            while len(content) < limit_bytes and (chunk := await response.content.read(limit_bytes)):
+                content += chunk
+            return content[:limit_bytes].decode(errors="replace")
+
+
+def _explanation(body: bytes, status: int) -> str:
+    try:
+        return str(json.loads(body)["message"])
+    except (ValueError, KeyError, TypeError):
+        return f"HTTP {status}: {body[:200].decode(errors='replace')}"
+
+
+@asynccontextmanager
+async def connect(kubeconfig: str | None = None, context: str | None = None) -> AsyncIterator[Client]:
+    """A client for the given kubeconfig, else KUBECONFIG, else this pod's cluster, else ~/.kube/config."""
+    client = Client(kubeconfig, context)
+    await client.log_in()
+    try:
+        yield client
+    finally:
+        await client.close()

@@ -1,0 +1,40 @@
+"""The kinds of object that trainready reads or writes, and their URLs."""
+
+from dataclasses import dataclass
+from urllib.parse import quote
+
+from trainready.api.names import GROUP, VERSION
+
+
+@dataclass(frozen=True)
+class Kind:
+    group: str
+    version: str
+    plural: str
+
+    def path(self, name: str | None = None, namespace: str | None = None, subresource: str = "") -> str:
+        parts = ["apis", self.group, self.version] if self.group else ["api", self.version]
+        if namespace:
+            parts += ["namespaces", namespace]
+        parts += [self.plural, name or "", subresource]
+        return "".join(f"/{quote(part, safe=':')}" for part in parts if part)
+
+
+CHECKS = Kind(GROUP, VERSION, "traininghealthchecks")
+REPORTS = Kind(GROUP, VERSION, "nodehealthreports")
+
+CONFIG_MAPS = Kind("", "v1", "configmaps")
+EVENTS = Kind("", "v1", "events")
+NAMESPACES = Kind("", "v1", "namespaces")
+NODES = Kind("", "v1", "nodes")
+PODS = Kind("", "v1", "pods")
+DAEMON_SETS = Kind("apps", "v1", "daemonsets")
+JOBS = Kind("batch", "v1", "jobs")
+LEASES = Kind("coordination.k8s.io", "v1", "leases")
+RUNTIME_CLASSES = Kind("node.k8s.io", "v1", "runtimeclasses")
+CLAIM_TEMPLATES = Kind("resource.k8s.io", "v1", "resourceclaimtemplates")
+CLAIMS = Kind("resource.k8s.io", "v1", "resourceclaims")
+
+MPI_JOBS = Kind("kubeflow.org", "v2beta1", "mpijobs")
+ATTACHMENTS = Kind("k8s.cni.cncf.io", "v1", "network-attachment-definitions")
+TOPOLOGIES = Kind("topology.node.k8s.io", "v1alpha2", "noderesourcetopologies")

@@ -1,0 +1,103 @@
+"""A paged list-and-watch that keeps only what its owner needs of each object."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from typing import Any, Generic, NoReturn, TypeVar
+
+from trainready.kube.client import ApiError, Client, Json
+from trainready.kube.kinds import Kind
+
+T = TypeVar("T")
+
+logger = logging.getLogger(__name__)
+
+MAX_RETRY_SECONDS = 5.0
+
+
+def key_of(body: Json) -> str:
+    metadata = body["metadata"]
+    return f"{metadata['namespace']}/{metadata['name']}" if "namespace" in metadata else str(metadata["name"])
+
+
+class Mirror(Generic[T]):
+    """`items` maps `name`, or `namespace/name`, to `keep(object)`. Objects kept as None are left out.
+
+    `changed(old, new)` is called whenever the kept value differs, also for objects that vanished
+    while the watch was broken.
+    """
+
+    def __init__(
+        self,
+        client: Client,
+        kind: Kind,
+        keep: Callable[[Json], T | None],
+        changed: Callable[[T | None, T | None], None],
+        namespace: str | None = None,
+        **query: Any,
+    ) -> None:
+        self._client, self._kind, self._namespace, self._query = client, kind, namespace, query
+        self._keep, self._changed = keep, changed
+        self._written: dict[str, int] = {}
+        self.items: dict[str, T] = {}
+        self.synced = asyncio.Event()
+        """Set while the watch is believed to be live."""
+
+    def absorb(self, body: Json) -> None:
+        """Take in a reply to our own request, so that the next decision does not wait for the watch."""
+        key = key_of(body)
+        self._written[key] = int(body["metadata"]["resourceVersion"])
+        self._store(key, self._keep(body))
+
+    def forget(self, key: str) -> None:
+        self._written.pop(key, None)
+        self._store(key, None)
+
+    def _observe(self, body: Json) -> None:
+        key = key_of(body)
+        if int(body["metadata"]["resourceVersion"]) >= self._written.get(key, 0):
+            self._written.pop(key, None)
+            self._store(key, self._keep(body))
+
+    def _store(self, key: str, new: T | None) -> None:
+        old = self.items.get(key)
+        if new is None:
+            self.items.pop(key, None)
+        else:
+            self.items[key] = new
+        if new != old:
+            self._changed(old, new)
+
+    async def _list(self) -> str:
+        missing, version = set(self.items), ""
+        async for page in self._client.pages(self._kind, self._namespace, **self._query):
+            version = page["metadata"]["resourceVersion"]
+            for body in page["items"] or ():
+                missing.discard(key_of(body))
+                self._observe(body)
+        for key in missing:
+            if self._written.get(key, 0) <= int(version):
+                self.forget(key)
+        return version
+
+    async def run(self) -> NoReturn:
+        version, delay = "", 0.1
+        while True:
+            try:
+                version = version or await self._list()
+                self.synced.set()
+                async for event, body in self._client.watch(
+                    self._kind, version, self._namespace, **self._query
+                ):
+                    version, delay = body["metadata"]["resourceVersion"], 0.1
+                    if event == "DELETED":
+                        self.forget(key_of(body))
+                    elif event != "BOOKMARK":
+                        self._observe(body)
+            except ApiError as error:
+                logger.info("Watch of %s broke: %s", self._kind.plural, error)
+                if error.status in (404, 410, 504):
+                    version = ""
+                    self.synced.clear()
+            await asyncio.sleep(delay)
+            delay = min(delay * 2, MAX_RETRY_SECONDS)

@@ -1,0 +1,18 @@
+# The MPIJob's worker: write down what the launcher cannot know, then serve ssh.
+#
+# Which worker lands on which node is the scheduler's choice, and a virtual function's device name is the
+# device plugin's. The file maps each granted RDMA device to its physical function's PCI address:
+#   node=gpu-0003 hostname=job-worker-1 0000:19:00.0=mlx5_0 0000:3b:00.0=mlx5_1
+
+read -r hostname </proc/sys/kernel/hostname
+identity="node=$TRAINREADY_NODE hostname=$hostname"
+for verbs in /dev/infiniband/uverbs*; do
+    read -r device <"/sys/class/infiniband_verbs/${verbs##*/}/ibdev" || continue
+    function=/sys/class/infiniband/$device/device
+    [ ! -e "$function/physfn" ] || function=$function/physfn
+    address=$(cd -P "$function" && pwd) || continue
+    identity="$identity ${address##*/}=$device"
+done 2>/dev/null
+echo "$identity" >/run/trainready/worker
+mkdir -p /run/sshd
+exec /usr/sbin/sshd -De -p "$TRAINREADY_SSH_PORT"

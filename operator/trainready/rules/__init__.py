@@ -1,0 +1,1 @@
+"""Facts in, findings out. Every rule is a pure function."""
