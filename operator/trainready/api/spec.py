@@ -96,7 +96,7 @@ class HostProbe(Model):
     """The runtime class that gives it NVML. Unset, `nvidia` is used if that class exists."""
     annotations: dict[str, str] = {}
     """Annotations for its pod, such as a CDI device request."""
-    kubelet_root: str = Field(default="/var/lib/kubelet", pattern=r"^/[^\s]*$")
+    kubelet_root: str = Field(default="/var/lib/kubelet", pattern=r"^/[!-~]*$")
     """The kubelet's root directory on the nodes."""
 
 
@@ -129,7 +129,7 @@ class Nccl(Model):
     """The workers' sshd port. With hostNetwork, 22 becomes 2222, since the host has that port."""
     timeout: Duration = Field(default="10m", json_schema_extra=_AT_LEAST_A_SECOND)
     """How long a test may take to start, and then to run."""
-    image: str = Field(default=DEFAULT_NCCL_IMAGE, pattern=r"^[^\s]+$")
+    image: str = Field(default=DEFAULT_NCCL_IMAGE, pattern=r"^[!-~]+$")
     """An image with nccl-tests, Open MPI, ssh and sshd."""
     bin_dir: str = Field(default="/opt/nccl-tests/build", pattern=r"^/")
     """Where the image keeps all_reduce_perf."""

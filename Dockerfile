@@ -1,0 +1,27 @@
+# One image for the operator and its probes. Every dependency has wheels for amd64 and arm64:
+#   docker buildx build --platform linux/amd64,linux/arm64 -t trainready:0.1.0 .
+# The base needs glibc, because the NVIDIA runtime mounts the host's NVML into the probes.
+ARG BASE_IMAGE=python:3.11-slim
+
+FROM ${BASE_IMAGE} AS build
+ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1
+RUN python3 -m venv --without-pip /opt/trainready
+WORKDIR /src
+COPY requirements.lock ./
+RUN python3 -m pip --python /opt/trainready/bin/python install --no-deps -r requirements.lock
+COPY . .
+RUN python3 -m pip wheel --no-deps --wheel-dir /wheels . \
+    && python3 -m pip --python /opt/trainready/bin/python install --no-deps /wheels/*.whl \
+    && /opt/trainready/bin/trainready --help >/dev/null
+
+FROM ${BASE_IMAGE}
+LABEL org.opencontainers.image.title="trainready" \
+      org.opencontainers.image.description="Proves that a Kubernetes GPU cluster is fit to train"
+COPY --from=build /opt/trainready /opt/trainready
+# A pod template may set its own PATH, so the command is linked into a standard directory.
+RUN ln -s /opt/trainready/bin/trainready /usr/local/bin/trainready \
+    && echo 'trainready:x:65532:65532::/tmp:/usr/sbin/nologin' >>/etc/passwd
+ENV PYTHONUNBUFFERED=1 PYTHONDONTWRITEBYTECODE=1
+USER 65532:65532
+ENTRYPOINT ["trainready"]
+CMD ["operator"]

@@ -1,0 +1,624 @@
+# Generated from operator/trainready/api by `make crds`. Do not edit.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: nodehealthreports.trainready.io
+  labels:
+    app.kubernetes.io/name: trainready
+spec:
+  group: trainready.io
+  scope: Cluster
+  names:
+    kind: NodeHealthReport
+    listKind: NodeHealthReportList
+    plural: nodehealthreports
+    singular: nodehealthreport
+    shortNames:
+    - nhr
+    categories:
+    - trainready
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    selectableFields:
+    - jsonPath: .spec.check
+    - jsonPath: .spec.nodeName
+    - jsonPath: .status.verdict
+    additionalPrinterColumns:
+    - name: Check
+      type: string
+      jsonPath: .spec.check
+    - name: Node
+      type: string
+      jsonPath: .spec.nodeName
+    - name: Verdict
+      type: string
+      jsonPath: .status.verdict
+    - name: Reason
+      type: string
+      jsonPath: .status.findings[0].reason
+    - name: Busbw
+      type: string
+      jsonPath: .status.measurements.busBandwidth
+    - name: Block
+      type: string
+      jsonPath: .status.block
+      priority: 1
+    - name: Last Pass
+      type: date
+      jsonPath: .status.lastPassTime
+      priority: 1
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    - name: Message
+      type: string
+      jsonPath: .status.findings[0].message
+      priority: 1
+    schema:
+      openAPIV3Schema:
+        description: One TrainingHealthCheck's answer for one node. Only the operator writes it.
+        required:
+        - spec
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: Which check and node the report is for.
+            type: object
+            required:
+            - check
+            - nodeName
+            properties:
+              check:
+                description: The TrainingHealthCheck.
+                type: string
+              nodeName:
+                description: The node.
+                type: string
+          status:
+            description: The node's verdict and its evidence.
+            type: object
+            properties:
+              verdict:
+                description: Healthy, Untested, Unhealthy, Impaired or Unknown.
+                type: string
+                enum:
+                - Healthy
+                - Untested
+                - Unhealthy
+                - Impaired
+                - Unknown
+              findings:
+                description: What stands against the node, the worst first.
+                type: array
+                items:
+                  description: A finding that stands until the test which made it passes.
+                  type: object
+                  required:
+                  - reason
+                  - severity
+                  - scope
+                  - message
+                  - fix
+                  properties:
+                    reason:
+                      description: What is wrong.
+                      type: string
+                      enum:
+                      - GPUMissing
+                      - GPUHardwareError
+                      - GPUApplicationError
+                      - GPUThrottled
+                      - NVLinkDown
+                      - NVLinkErrors
+                      - NodeBandwidthLow
+                      - PCIeDegraded
+                      - NICMissing
+                      - LinkDown
+                      - LinkSpeedLow
+                      - LinkErrors
+                      - DCQCNOff
+                      - NICConfigDiffers
+                      - RDMANotRequested
+                      - NetworkCountMismatch
+                      - ReferenceMissing
+                      - MemlockLimited
+                      - ShmTooSmall
+                      - NICsUnused
+                      - RDMADevicesMissing
+                      - GIDNotRoCEv2
+                      - NICMisaligned
+                      - TopologyPolicyMismatch
+                      - SocketFallback
+                      - GDROff
+                      - ACSEnabled
+                      - IOMMUTranslating
+                      - BusBandwidthLow
+                      - RDMABandwidthLow
+                      - NCCLFailed
+                      - BandwidthDrift
+                      - FewChannels
+                      - UplinkSlow
+                      - RailSlow
+                      - RailDown
+                      - PauseStorm
+                      - Congestion
+                      - ECMPImbalance
+                      - SharedFault
+                      - MPIOperatorMissing
+                      - TaintNotTolerated
+                      - NotMeasured
+                      - CommunicationBound
+                      - DataStarved
+                      - MemoryBound
+                      - LaunchBound
+                      - TensorCoresIdle
+                      - SlowRank
+                      - StepTimeDrift
+                      - MFUDrop
+                      - CollectiveTimeout
+                      - PlacementPoor
+                    severity:
+                      description: Only a Failure taints a node or fails a condition.
+                      type: string
+                      enum:
+                      - Failure
+                      - Warning
+                      - Info
+                    scope:
+                      description: Where the fix is.
+                      type: string
+                      enum:
+                      - Node
+                      - Fabric
+                      - Config
+                      - Workload
+                    message:
+                      description: What was seen.
+                      type: string
+                    fix:
+                      description: What to do.
+                      type: string
+                    node:
+                      description: The node concerned.
+                      type: string
+                    device:
+                      description: The NIC or GPU concerned.
+                      type: string
+                    rail:
+                      description: The compute NIC's position in its node, from 0.
+                      type: integer
+                    block:
+                      description: The block concerned.
+                      type: string
+                    observed:
+                      description: The measured value, with its unit.
+                      type: string
+                    expected:
+                      description: The value that it was judged against, with its unit.
+                      type: string
+                    workloads:
+                      description: GPU pods now running on the node, as namespace/name.
+                      type: array
+                      maxItems: 5
+                      items:
+                        type: string
+                    stage:
+                      description: The test that made it. Unset, it follows from the node's state or from other
+                        nodes' findings.
+                      type: string
+                      enum:
+                      - HostProbe
+                      - PodProbe
+                      - Trials
+                      - FleetWide
+                      - Counters
+                    run:
+                      description: The run that last saw it.
+                      type: string
+                    since:
+                      description: When it was first seen.
+                      type: string
+                      format: date-time
+                    shared:
+                      description: Most like nodes fail in the same way, so this node is not blamed.
+                      type: boolean
+                    ambiguous:
+                      description: The evidence fits more than one cause, so nothing is tainted for it.
+                      type: boolean
+              block:
+                description: The node's block.
+                type: string
+              gpuNicMap:
+                description: Each GPU with its nearest compute NICs.
+                type: array
+                items:
+                  description: A GPU and a compute NIC that serves it.
+                  type: object
+                  required:
+                  - gpu
+                  properties:
+                    gpu:
+                      description: The GPU's index, in PCI order.
+                      type: integer
+                    nic:
+                      description: The NIC's RDMA device.
+                      type: string
+                    rail:
+                      description: The NIC's rail.
+                      type: integer
+                    distance:
+                      description: The PCIe path between them, as `nvidia-smi topo -m` names it.
+                      type: string
+                    numaNode:
+                      description: The GPU's NUMA node.
+                      type: integer
+                    granted:
+                      description: Whether a pod made from the template can open the NIC.
+                      type: boolean
+              measurements:
+                description: The latest figures.
+                type: object
+                properties:
+                  linkSpeed:
+                    description: The rate of the slowest compute NIC that is up.
+                    type: string
+                  nics:
+                    description: Compute NICs that are up.
+                    type: integer
+                  busBandwidth:
+                    description: The best ring across nodes that this node took part in.
+                    type: string
+                  expectedBusBandwidth:
+                    description: The floor that it was judged against.
+                    type: string
+                  nodeBusBandwidth:
+                    description: An all-reduce inside the node.
+                    type: string
+                  expectedNodeBusBandwidth:
+                    description: The floor that it was judged against.
+                    type: string
+                  topology:
+                    description: What the kubelet's Topology Manager does with a pod made from the template.
+                    type: string
+              measured:
+                description: The areas that tests have covered.
+                type: array
+                items:
+                  description: A group of reasons. The value is its condition's type.
+                  type: string
+                  enum:
+                  - GPUsHealthy
+                  - LinksHealthy
+                  - PodSpecValid
+                  - TopologyAligned
+                  - GPUDirectRDMAActive
+                  - BusBandwidthSufficient
+                  - FabricHealthy
+              lastProbeTime:
+                description: When the host probe last reported.
+                type: string
+                format: date-time
+              lastPassTime:
+                description: When the node last passed every active test.
+                type: string
+                format: date-time
+              software:
+                description: Identifies its GPU driver and NIC firmware.
+                type: string
+              passedWith:
+                description: Identifies the tests and software of the last pass.
+                type: string
+              tests:
+                description: Identifies the tests that the findings come from.
+                type: string
+              deferred:
+                description: An active test is owed, and runs when the node is idle.
+                type: boolean
+              overruled:
+                description: The failures that stood when a person removed the taint. Only another one brings it
+                  back.
+                type: array
+                items:
+                  type: string
+              nodeUid:
+                description: The Node object that this describes.
+                type: string
+              bootId:
+                description: The node's boot when it was last in a run.
+                type: string
+              history:
+                description: The last runs, oldest first.
+                type: array
+                items:
+                  description: How one run's active tests ended.
+                  type: object
+                  required:
+                  - run
+                  - time
+                  properties:
+                    run:
+                      description: The run.
+                      type: string
+                    time:
+                      description: When it began.
+                      type: string
+                      format: date-time
+                    reasons:
+                      description: The failures that it found.
+                      type: array
+                      items:
+                        type: string
+                        enum:
+                        - GPUMissing
+                        - GPUHardwareError
+                        - GPUApplicationError
+                        - GPUThrottled
+                        - NVLinkDown
+                        - NVLinkErrors
+                        - NodeBandwidthLow
+                        - PCIeDegraded
+                        - NICMissing
+                        - LinkDown
+                        - LinkSpeedLow
+                        - LinkErrors
+                        - DCQCNOff
+                        - NICConfigDiffers
+                        - RDMANotRequested
+                        - NetworkCountMismatch
+                        - ReferenceMissing
+                        - MemlockLimited
+                        - ShmTooSmall
+                        - NICsUnused
+                        - RDMADevicesMissing
+                        - GIDNotRoCEv2
+                        - NICMisaligned
+                        - TopologyPolicyMismatch
+                        - SocketFallback
+                        - GDROff
+                        - ACSEnabled
+                        - IOMMUTranslating
+                        - BusBandwidthLow
+                        - RDMABandwidthLow
+                        - NCCLFailed
+                        - BandwidthDrift
+                        - FewChannels
+                        - UplinkSlow
+                        - RailSlow
+                        - RailDown
+                        - PauseStorm
+                        - Congestion
+                        - ECMPImbalance
+                        - SharedFault
+                        - MPIOperatorMissing
+                        - TaintNotTolerated
+                        - NotMeasured
+                        - CommunicationBound
+                        - DataStarved
+                        - MemoryBound
+                        - LaunchBound
+                        - TensorCoresIdle
+                        - SlowRank
+                        - StepTimeDrift
+                        - MFUDrop
+                        - CollectiveTimeout
+                        - PlacementPoor
+                    busBandwidth:
+                      description: The best ring across nodes.
+                      type: string
+                    unsteady:
+                      description: A job with this node had a slow try that no other node explains.
+                      type: boolean
+              trials:
+                description: The MPIJobs of the last run that tested it.
+                type: array
+                items:
+                  description: 'One MPIJob''s result: what its members measured together, and what this node showed
+                    by itself.'
+                  type: object
+                  required:
+                  - job
+                  - round
+                  - purpose
+                  - members
+                  properties:
+                    job:
+                      description: The MPIJob's name.
+                      type: string
+                    round:
+                      description: The round, from 1.
+                      type: integer
+                    purpose:
+                      description: Why it ran.
+                      type: string
+                      enum:
+                      - Screen
+                      - Pair
+                      - Uplink
+                      - Loopback
+                      - FleetWide
+                    members:
+                      description: Its nodes in ring order; the first few for a fleet-wide job.
+                      type: array
+                      items:
+                        type: string
+                    together:
+                      description: The steps across all members.
+                      type: array
+                      items:
+                        description: A collective across all members.
+                        type: object
+                        required:
+                        - collective
+                        properties:
+                          busBandwidth:
+                            description: The busbw at the largest size, for each try that ran to its end.
+                            type: array
+                            items:
+                              type: string
+                          crashes:
+                            description: Tries that crashed, hung or computed wrong values.
+                            type: integer
+                          collective:
+                            description: Which one.
+                            type: string
+                            enum:
+                            - AllReduce
+                            - AllGather
+                            - ReduceScatter
+                            - AllToAll
+                    rails:
+                      description: Each rail alone. Measured only when a pair is slow.
+                      type: array
+                      items:
+                        description: One rail alone, between the two members of a pair.
+                        type: object
+                        required:
+                        - rail
+                        properties:
+                          rail:
+                            description: The rail.
+                            type: integer
+                          busBandwidth:
+                            description: Its best all-reduce.
+                            type: string
+                          writeBandwidth:
+                            description: What ib_write_bw moved over it.
+                            type: string
+                    alone:
+                      description: An all-reduce inside this node.
+                      type: object
+                      properties:
+                        busBandwidth:
+                          description: The busbw at the largest size, for each try that ran to its end.
+                          type: array
+                          items:
+                            type: string
+                        crashes:
+                          description: Tries that crashed, hung or computed wrong values.
+                          type: integer
+                    loopback:
+                      description: An all-reduce inside this node, forced through its NICs.
+                      type: object
+                      properties:
+                        busBandwidth:
+                          description: The busbw at the largest size, for each try that ran to its end.
+                          type: array
+                          items:
+                            type: string
+                        crashes:
+                          description: Tries that crashed, hung or computed wrong values.
+                          type: integer
+                    transport:
+                      description: The network that NCCL chose on this node.
+                      type: string
+                    gdr:
+                      description: Whether this node's channels used GPUDirect RDMA.
+                      type: boolean
+                    channels:
+                      description: NCCL's channel count.
+                      type: integer
+                    log:
+                      description: The telling lines of the launcher's log.
+                      type: array
+                      items:
+                        type: string
+                    problem:
+                      description: Why the job measured nothing. Such a job blames nobody.
+                      type: string
+              trialsRun:
+                description: That run.
+                type: string
+              backoff:
+                description: When a node that did not pass is tested again.
+                type: object
+                properties:
+                  failures:
+                    description: Runs in a row that it did not pass.
+                    type: integer
+                  retestTime:
+                    description: When it is tested again.
+                    type: string
+                    format: date-time
+                  relapses:
+                    description: How often it failed again soon after passing.
+                    type: integer
+                  holdUntil:
+                    description: Before this time only a requested run clears its failures.
+                    type: string
+                    format: date-time
+                  recoveryTime:
+                    description: When its last failure cleared.
+                    type: string
+                    format: date-time
+                  run:
+                    description: The run that this accounts for.
+                    type: string
+              progress:
+                description: How far the node came in the last run that included it.
+                type: object
+                required:
+                - run
+                - active
+                properties:
+                  run:
+                    description: That run.
+                    type: string
+                  active:
+                    description: Whether it was to be tested beyond the host probe.
+                    type: boolean
+                  finished:
+                    description: Probes that have ended, with a result or without.
+                    type: array
+                    items:
+                      type: string
+                      enum:
+                      - HostProbe
+                      - PodProbe
+                      - Trials
+                      - FleetWide
+                      - Counters
+                  attempts:
+                    description: Pods and jobs that ended without a result.
+                    type: integer
+                  problem:
+                    description: What kept it from being measured.
+                    type: string
+                  problemStage:
+                    description: Where that happened.
+                    type: string
+                    enum:
+                    - HostProbe
+                    - PodProbe
+                    - Trials
+                    - FleetWide
+                    - Counters
+                  rejection:
+                    description: 'Why the kubelet refused the pod probe, as `reason: message`.'
+                    type: string
+                  lastTask:
+                    description: The last pod or job that was recorded.
+                    type: string
+                  unverified:
+                    description: Whether it carried the unverified taint.
+                    type: boolean
+              evidence:
+                description: Probe output, as base64 of zlib-compressed JSON.
+                type: object
+                properties:
+                  host:
+                    description: The last host probe, with its counters and boot ID.
+                    type: string
+                  earlierHost:
+                    description: The host probe before it, until the two have been compared.
+                    type: string
+                  pod:
+                    description: The last pod probe.
+                    type: string
+        type: object

@@ -1,0 +1,697 @@
+# Generated from operator/trainready/api by `make crds`. Do not edit.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: traininghealthchecks.trainready.io
+  labels:
+    app.kubernetes.io/name: trainready
+spec:
+  group: trainready.io
+  scope: Cluster
+  names:
+    kind: TrainingHealthCheck
+    listKind: TrainingHealthCheckList
+    plural: traininghealthchecks
+    singular: traininghealthcheck
+    shortNames:
+    - thc
+    categories:
+    - trainready
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Ready
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].status
+    - name: Nodes
+      type: integer
+      jsonPath: .status.nodes.selected
+    - name: Healthy
+      type: integer
+      jsonPath: .status.nodes.healthy
+    - name: Untested
+      type: integer
+      jsonPath: .status.nodes.untested
+      priority: 1
+    - name: Unhealthy
+      type: integer
+      jsonPath: .status.nodes.unhealthy
+    - name: Impaired
+      type: integer
+      jsonPath: .status.nodes.impaired
+      priority: 1
+    - name: Unknown
+      type: integer
+      jsonPath: .status.nodes.unknown
+      priority: 1
+    - name: Tainted
+      type: integer
+      jsonPath: .status.nodes.tainted
+    - name: Stage
+      type: string
+      jsonPath: .status.run.stage
+      priority: 1
+    - name: Last Run
+      type: date
+      jsonPath: .status.lastRun.completionTime
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    - name: Message
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].message
+    schema:
+      openAPIV3Schema:
+        description: Tests that a set of GPU nodes is fit to train, names what is not, and keeps jobs off it. Its
+          Ready condition says whether to admit jobs.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+            properties:
+              name:
+                type: string
+                maxLength: 63
+          spec:
+            description: Which nodes to test, how and when. An empty spec works.
+            type: object
+            properties:
+              nodeSelector:
+                description: The nodes to test.
+                type: object
+                default:
+                  matchLabels:
+                    nvidia.com/gpu.present: 'true'
+                properties:
+                  matchLabels:
+                    description: Labels that a node must have.
+                    type: object
+                    additionalProperties:
+                      type: string
+                  matchExpressions:
+                    description: Further conditions, all of which must hold.
+                    type: array
+                    maxItems: 64
+                    items:
+                      description: A condition on one label.
+                      type: object
+                      required:
+                      - key
+                      - operator
+                      x-kubernetes-validations:
+                      - message: values must be set for In and NotIn, and only for them
+                        rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)
+                      properties:
+                        key:
+                          description: The label.
+                          type: string
+                          minLength: 1
+                          maxLength: 317
+                        operator:
+                          description: How the label relates to the values.
+                          type: string
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                        values:
+                          description: Required for In and NotIn.
+                          type: array
+                          items:
+                            type: string
+              schedule:
+                description: When to run, as for a CronJob. Unset, a run starts at half of maxAge.
+                type: string
+                maxLength: 200
+                x-kubernetes-validations:
+                - message: must be five cron fields, or a macro such as @daily
+                  rule: self.matches('^(@yearly|@annually|@monthly|@weekly|@daily|@midnight|@hourly|[0-9A-Za-z*?,/-]+(
+                    +[0-9A-Za-z*?,/-]+){4})$')
+              timeZone:
+                description: The schedule's IANA time zone.
+                type: string
+                maxLength: 64
+                default: Etc/UTC
+              suspend:
+                description: Start no run except on request. A run in progress finishes, and results still expire.
+                type: boolean
+                default: false
+              maxAge:
+                description: Older results stop counting.
+                type: string
+                pattern: ^([0-9]{1,6}(\.[0-9]+)?(ms|s|m|h))+$
+                maxLength: 32
+                default: 24h
+                x-kubernetes-validations:
+                - message: must be at least 1s
+                  rule: duration(self) >= duration('1s')
+              minHealthy:
+                description: 'Nodes needed for Ready: a count, or a share rounded down but not below 1. 0 allows
+                  an empty pool.'
+                maxLength: 16
+                default: 90%
+                x-kubernetes-int-or-string: true
+                x-kubernetes-validations:
+                - message: must be a count, or a percentage from 0% to 100%
+                  rule: 'type(self) == int ? self >= 0 : self.matches(''^(100|[1-9]?[0-9])%$'')'
+              maxParallelNodes:
+                description: Nodes under active test at once. A test across the network needs two, so two are always
+                  allowed.
+                maxLength: 16
+                default: 100%
+                x-kubernetes-int-or-string: true
+                x-kubernetes-validations:
+                - message: must be a count, or a percentage from 0% to 100%
+                  rule: 'type(self) == int ? self >= 0 : self.matches(''^(100|[1-9]?[0-9])%$'')'
+              template:
+                description: The training job's pod template. Unset, one is built from what the nodes offer.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              hostProbe:
+                description: The read-only probe that runs on every node, busy ones too.
+                type: object
+                default: {}
+                properties:
+                  interval:
+                    description: How often it runs between full runs.
+                    type: string
+                    pattern: ^([0-9]{1,6}(\.[0-9]+)?(ms|s|m|h))+$
+                    maxLength: 32
+                    default: 1h
+                    x-kubernetes-validations:
+                    - message: must be at least 1s
+                      rule: duration(self) >= duration('1s')
+                  window:
+                    description: How long it watches error counters.
+                    type: string
+                    pattern: ^([0-9]{1,6}(\.[0-9]+)?(ms|s|m|h))+$
+                    maxLength: 32
+                    default: 10s
+                    x-kubernetes-validations:
+                    - message: must be at most 5m
+                      rule: duration(self) <= duration('5m')
+                  tolerations:
+                    description: Its tolerations, beside those for trainready's own taints. Unset, it tolerates
+                      every taint.
+                    type: array
+                    items:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                  runtimeClassName:
+                    description: The runtime class that gives it NVML. Unset, `nvidia` is used if that class exists.
+                    type: string
+                  annotations:
+                    description: Annotations for its pod, such as a CDI device request.
+                    type: object
+                    additionalProperties:
+                      type: string
+                  kubeletRoot:
+                    description: The kubelet's root directory on the nodes.
+                    type: string
+                    pattern: ^/[!-~]*$
+                    default: /var/lib/kubelet
+              nccl:
+                description: The nccl-tests jobs.
+                type: object
+                default: {}
+                properties:
+                  groupSize:
+                    description: Nodes per job in the first round.
+                    type: integer
+                    minimum: 2
+                    maximum: 64
+                    default: 8
+                  collectives:
+                    description: The collectives that each job runs.
+                    type: array
+                    minItems: 1
+                    maxItems: 4
+                    default:
+                    - AllReduce
+                    items:
+                      type: string
+                      enum:
+                      - AllReduce
+                      - AllGather
+                      - ReduceScatter
+                      - AllToAll
+                  sshPort:
+                    description: The workers' sshd port. With hostNetwork, 22 becomes 2222, since the host has that
+                      port.
+                    type: integer
+                    minimum: 1
+                    maximum: 65535
+                    default: 22
+                  timeout:
+                    description: How long a test may take to start, and then to run.
+                    type: string
+                    pattern: ^([0-9]{1,6}(\.[0-9]+)?(ms|s|m|h))+$
+                    maxLength: 32
+                    default: 10m
+                    x-kubernetes-validations:
+                    - message: must be at least 1s
+                      rule: duration(self) >= duration('1s')
+                  image:
+                    description: An image with nccl-tests, Open MPI, ssh and sshd.
+                    type: string
+                    pattern: ^[!-~]+$
+                    default: ghcr.io/coreweave/nccl-tests:12.9.1-devel-ubuntu22.04-nccl2.30.4-1-2eedd7c
+                  binDir:
+                    description: Where the image keeps all_reduce_perf.
+                    type: string
+                    pattern: ^/
+                    default: /opt/nccl-tests/build
+                  env:
+                    description: Variables for every rank. They win over the template's.
+                    type: array
+                    items:
+                      description: An environment variable.
+                      type: object
+                      required:
+                      - name
+                      properties:
+                        name:
+                          description: Its name.
+                          type: string
+                          pattern: ^[A-Za-z_][A-Za-z0-9_]*$
+                        value:
+                          description: Its value.
+                          type: string
+                        valueFrom:
+                          description: Its source, as in a container.
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                  mpirunArgs:
+                    description: Further mpirun options, one word each.
+                    type: array
+                    items:
+                      type: string
+                  queueName:
+                    description: A Kueue LocalQueue, in the operator's namespace, for the jobs.
+                    type: string
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    maxLength: 63
+                  fleetWide:
+                    description: End each full run with one all-reduce over every healthy node.
+                    type: boolean
+                    default: false
+              fabric:
+                description: The network between nodes.
+                type: object
+                default: {}
+                properties:
+                  uplinkPercent:
+                    description: 'A block''s uplink capacity as a share of its nodes'' capacity: 50 for 2:1 oversubscription.'
+                    type: integer
+                    minimum: 1
+                    maximum: 100
+                    default: 100
+                  blockLabel:
+                    description: The node label that names a block. Unset, well-known labels are tried.
+                    type: string
+              thresholds:
+                description: Fixed expectations. Each one left unset is derived from the hardware and from like
+                  nodes.
+                type: object
+                default: {}
+                properties:
+                  linkSpeed:
+                    description: The least rate of a compute NIC, such as 400Gb/s.
+                    type: string
+                    pattern: ^([0-9]+(\.[0-9]+)?) ?([MGT])([bB])/s$
+                    maxLength: 32
+                    x-kubernetes-validations:
+                    - message: must be above zero
+                      rule: '!self.matches(''^[0.]+ ?[MGT]'')'
+                  nics:
+                    description: The number of compute NICs in a node.
+                    type: integer
+                    minimum: 1
+                    maximum: 64
+                  busBandwidth:
+                    description: The least busbw of a ring across nodes, such as 330GB/s.
+                    type: string
+                    pattern: ^([0-9]+(\.[0-9]+)?) ?([MGT])([bB])/s$
+                    maxLength: 32
+                    x-kubernetes-validations:
+                    - message: must be above zero
+                      rule: '!self.matches(''^[0.]+ ?[MGT]'')'
+                  nodeBusBandwidth:
+                    description: The least busbw of an all-reduce inside one node, such as 420GB/s.
+                    type: string
+                    pattern: ^([0-9]+(\.[0-9]+)?) ?([MGT])([bB])/s$
+                    maxLength: 32
+                    x-kubernetes-validations:
+                    - message: must be above zero
+                      rule: '!self.matches(''^[0.]+ ?[MGT]'')'
+              severity:
+                description: A severity for any reason, in place of its default.
+                type: object
+                maxProperties: 100
+                x-kubernetes-validations:
+                - message: has an unknown reason; `kubectl explain nodehealthreport.status.findings.reason` lists
+                    them
+                  rule: self.all(reason, reason in ['GPUMissing', 'GPUHardwareError', 'GPUApplicationError', 'GPUThrottled',
+                    'NVLinkDown', 'NVLinkErrors', 'NodeBandwidthLow', 'PCIeDegraded', 'NICMissing', 'LinkDown',
+                    'LinkSpeedLow', 'LinkErrors', 'DCQCNOff', 'NICConfigDiffers', 'RDMANotRequested', 'NetworkCountMismatch',
+                    'ReferenceMissing', 'MemlockLimited', 'ShmTooSmall', 'NICsUnused', 'RDMADevicesMissing', 'GIDNotRoCEv2',
+                    'NICMisaligned', 'TopologyPolicyMismatch', 'SocketFallback', 'GDROff', 'ACSEnabled', 'IOMMUTranslating',
+                    'BusBandwidthLow', 'RDMABandwidthLow', 'NCCLFailed', 'BandwidthDrift', 'FewChannels', 'UplinkSlow',
+                    'RailSlow', 'RailDown', 'PauseStorm', 'Congestion', 'ECMPImbalance', 'SharedFault', 'MPIOperatorMissing',
+                    'TaintNotTolerated', 'NotMeasured', 'CommunicationBound', 'DataStarved', 'MemoryBound', 'LaunchBound',
+                    'TensorCoresIdle', 'SlowRank', 'StepTimeDrift', 'MFUDrop', 'CollectiveTimeout', 'PlacementPoor'])
+                additionalProperties:
+                  type: string
+                  enum:
+                  - Failure
+                  - Warning
+                  - Ignore
+              remediation:
+                description: What happens to nodes that fail.
+                type: object
+                default: {}
+                properties:
+                  mode:
+                    description: Observe reports findings and marks no node.
+                    type: string
+                    enum:
+                    - Taint
+                    - Observe
+                    default: Taint
+                  maxTainted:
+                    description: 'The most nodes that may be tainted at once: a count, or a share rounded up.'
+                    maxLength: 16
+                    default: 10%
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: must be a count, or a percentage from 0% to 100%
+                      rule: 'type(self) == int ? self >= 0 : self.matches(''^(100|[1-9]?[0-9])%$'')'
+                  onDelete:
+                    description: Whether deleting the check removes its taints.
+                    type: string
+                    enum:
+                    - Release
+                    - Retain
+                    default: Release
+            default: {}
+          status:
+            description: The check's answer.
+            type: object
+            properties:
+              observedGeneration:
+                description: The generation that this status describes.
+                type: integer
+              conditions:
+                description: Ready says whether to admit jobs. Each area of the diagnosis has a condition too.
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+                items:
+                  description: A standard Kubernetes condition.
+                  type: object
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - message
+                  - lastTransitionTime
+                  - observedGeneration
+                  properties:
+                    type:
+                      description: Ready, Reconciling, Stalled, or an area such as LinksHealthy.
+                      type: string
+                    status:
+                      description: Whether it holds.
+                      type: string
+                      enum:
+                      - 'True'
+                      - 'False'
+                      - Unknown
+                    reason:
+                      description: Why, as one word.
+                      type: string
+                    message:
+                      description: Why, for people.
+                      type: string
+                    lastTransitionTime:
+                      description: When the status last changed.
+                      type: string
+                      format: date-time
+                    observedGeneration:
+                      description: The generation that it describes.
+                      type: integer
+              nodes:
+                description: The selected nodes, by verdict.
+                type: object
+                properties:
+                  selected:
+                    description: Nodes that match the selector.
+                    type: integer
+                  healthy:
+                    description: Passed every test within maxAge.
+                    type: integer
+                  untested:
+                    description: Host probe clean, but too busy for a fresh active test.
+                    type: integer
+                  unhealthy:
+                    description: Have a confirmed failure of their own.
+                    type: integer
+                  impaired:
+                    description: Affected by a fabric, configuration or shared failure.
+                    type: integer
+                  unknown:
+                    description: Could not be measured.
+                    type: integer
+                  tainted:
+                    description: Carry the unhealthy or the impaired taint.
+                    type: integer
+              findings:
+                description: The worst findings, grouped. Each node's NodeHealthReport has all of its own.
+                type: array
+                maxItems: 20
+                items:
+                  description: A finding, standing for all nodes that have it alike.
+                  type: object
+                  required:
+                  - reason
+                  - severity
+                  - scope
+                  - message
+                  - fix
+                  properties:
+                    reason:
+                      description: What is wrong.
+                      type: string
+                      enum:
+                      - GPUMissing
+                      - GPUHardwareError
+                      - GPUApplicationError
+                      - GPUThrottled
+                      - NVLinkDown
+                      - NVLinkErrors
+                      - NodeBandwidthLow
+                      - PCIeDegraded
+                      - NICMissing
+                      - LinkDown
+                      - LinkSpeedLow
+                      - LinkErrors
+                      - DCQCNOff
+                      - NICConfigDiffers
+                      - RDMANotRequested
+                      - NetworkCountMismatch
+                      - ReferenceMissing
+                      - MemlockLimited
+                      - ShmTooSmall
+                      - NICsUnused
+                      - RDMADevicesMissing
+                      - GIDNotRoCEv2
+                      - NICMisaligned
+                      - TopologyPolicyMismatch
+                      - SocketFallback
+                      - GDROff
+                      - ACSEnabled
+                      - IOMMUTranslating
+                      - BusBandwidthLow
+                      - RDMABandwidthLow
+                      - NCCLFailed
+                      - BandwidthDrift
+                      - FewChannels
+                      - UplinkSlow
+                      - RailSlow
+                      - RailDown
+                      - PauseStorm
+                      - Congestion
+                      - ECMPImbalance
+                      - SharedFault
+                      - MPIOperatorMissing
+                      - TaintNotTolerated
+                      - NotMeasured
+                      - CommunicationBound
+                      - DataStarved
+                      - MemoryBound
+                      - LaunchBound
+                      - TensorCoresIdle
+                      - SlowRank
+                      - StepTimeDrift
+                      - MFUDrop
+                      - CollectiveTimeout
+                      - PlacementPoor
+                    severity:
+                      description: Only a Failure taints a node or fails a condition.
+                      type: string
+                      enum:
+                      - Failure
+                      - Warning
+                      - Info
+                    scope:
+                      description: Where the fix is.
+                      type: string
+                      enum:
+                      - Node
+                      - Fabric
+                      - Config
+                      - Workload
+                    message:
+                      description: What was seen.
+                      type: string
+                    fix:
+                      description: What to do.
+                      type: string
+                    node:
+                      description: The node concerned.
+                      type: string
+                    device:
+                      description: The NIC or GPU concerned.
+                      type: string
+                    rail:
+                      description: The compute NIC's position in its node, from 0.
+                      type: integer
+                    block:
+                      description: The block concerned.
+                      type: string
+                    observed:
+                      description: The measured value, with its unit.
+                      type: string
+                    expected:
+                      description: The value that it was judged against, with its unit.
+                      type: string
+                    workloads:
+                      description: GPU pods now running on the node, as namespace/name.
+                      type: array
+                      maxItems: 5
+                      items:
+                        type: string
+                    count:
+                      description: How many nodes have it.
+                      type: integer
+                    nodes:
+                      description: The first few of them.
+                      type: array
+                      items:
+                        type: string
+              run:
+                description: The run in progress.
+                type: object
+                required:
+                - id
+                - covers
+                - tests
+                - startTime
+                properties:
+                  id:
+                    description: Names this run in reports and on its pods.
+                    type: string
+                  covers:
+                    description: Every selected node, those due for a probe or a retest, or those named in a request.
+                    type: string
+                    enum:
+                    - All
+                    - Due
+                    - Chosen
+                  chosen:
+                    description: The nodes named in the request.
+                    type: array
+                    maxItems: 64
+                    items:
+                      type: string
+                  request:
+                    description: The value of the trainready.io/run annotation that it serves.
+                    type: string
+                  tests:
+                    description: Identifies the tests that it runs.
+                    type: string
+                  startTime:
+                    description: When it began.
+                    type: string
+                    format: date-time
+                  stage:
+                    description: What it is doing.
+                    type: string
+                    enum:
+                    - HostProbe
+                    - PodProbe
+                    - Trials
+                    - FleetWide
+                    - Counters
+                  round:
+                    description: The round of MPIJobs, from 1.
+                    type: integer
+                  done:
+                    description: Nodes that have finished this stage or round.
+                    type: integer
+                  total:
+                    description: Nodes in this stage or round.
+                    type: integer
+              lastRun:
+                description: The last finished run. Repeats of the host probe alone are not counted.
+                type: object
+                required:
+                - startTime
+                - completionTime
+                - rounds
+                - mpiJobs
+                properties:
+                  startTime:
+                    description: When it began.
+                    type: string
+                    format: date-time
+                  completionTime:
+                    description: When its results had been acted on.
+                    type: string
+                    format: date-time
+                  rounds:
+                    description: Rounds of MPIJobs.
+                    type: integer
+                  mpiJobs:
+                    description: MPIJobs in all rounds.
+                    type: integer
+              nextRunTime:
+                description: When the next full run starts.
+                type: string
+                format: date-time
+              lastFullRunTime:
+                description: When the last finished run over every node began.
+                type: string
+                format: date-time
+              lastHandledRequest:
+                description: The last value of the trainready.io/run annotation whose run is finished and acted
+                  on.
+                type: string
+              answeredTests:
+                description: Identifies the tests that Ready answers for.
+                type: string
+              runs:
+                description: Runs started so far.
+                type: integer
+            default:
+              observedGeneration: -1
+        type: object

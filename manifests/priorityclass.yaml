@@ -1,0 +1,9 @@
+apiVersion: scheduling.k8s.io/v1
+kind: PriorityClass
+metadata:
+  name: trainready-test
+  labels:
+    app.kubernetes.io/name: trainready
+value: -100
+preemptionPolicy: Never
+description: trainready's test pods. They preempt nothing, and any pod of default priority preempts them.

@@ -1,0 +1,125 @@
+# The operator can read no Secret, evict no pod, and create pods only in its own namespace.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: trainready
+  namespace: trainready-system
+  labels:
+    app.kubernetes.io/name: trainready
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: trainready
+  labels:
+    app.kubernetes.io/name: trainready
+rules:
+  # Taints, labels and the TrainingReady condition.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [""]
+    resources: [nodes/status]
+    verbs: [patch]
+  # Which GPUs are busy, and with what.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
+  - apiGroups: [trainready.io]
+    resources: [traininghealthchecks]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [trainready.io]
+    resources: [traininghealthchecks/status]
+    verbs: [patch, update]
+  # Owner references that block deletion need this where OwnerReferencesPermissionEnforcement is on.
+  - apiGroups: [trainready.io]
+    resources: [traininghealthchecks/finalizers]
+    verbs: [update]
+  - apiGroups: [trainready.io]
+    resources: [nodehealthreports]
+    verbs: [get, list, create, update, patch, delete, deletecollection]
+  - apiGroups: ["", events.k8s.io]
+    resources: [events]
+    verbs: [create]
+  # Whether GPU and network DaemonSets tolerate our taints.
+  - apiGroups: [apps]
+    resources: [daemonsets]
+    verbs: [list]
+  # What a pod template refers to, and how each kubelet aligns devices.
+  - apiGroups: [node.k8s.io]
+    resources: [runtimeclasses]
+    verbs: [get]
+  - apiGroups: [k8s.cni.cncf.io]
+    resources: [network-attachment-definitions]
+    verbs: [get, list]
+  - apiGroups: [topology.node.k8s.io]
+    resources: [noderesourcetopologies]
+    verbs: [list]
+  # Kopf notices CRDs that are installed after it starts, such as MPIJob's.
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: trainready
+  labels:
+    app.kubernetes.io/name: trainready
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: trainready
+subjects:
+  - kind: ServiceAccount
+    name: trainready
+    namespace: trainready-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: trainready
+  namespace: trainready-system
+  labels:
+    app.kubernetes.io/name: trainready
+rules:
+  # Probes and MPIJobs, their output, and why one does not start.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, create, delete]
+  - apiGroups: [""]
+    resources: [pods/log]
+    verbs: [get]
+  - apiGroups: [kubeflow.org]
+    resources: [mpijobs]
+    verbs: [get, list, watch, create, delete]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list]
+  # What a pod template refers to.
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [get]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims, resourceclaimtemplates]
+    verbs: [get]
+  # Leader election.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, create, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: trainready
+  namespace: trainready-system
+  labels:
+    app.kubernetes.io/name: trainready
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: trainready
+subjects:
+  - kind: ServiceAccount
+    name: trainready
+    namespace: trainready-system
