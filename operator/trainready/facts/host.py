@@ -1,0 +1,120 @@
+"""What the host probe sees of a node. Pasted tool output fills the same models in part."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from trainready.facts.bounded import MAX_GPUS, MAX_NICS, Amount, Count, Counters, Line, Name, NumaNodes
+from trainready.facts.pci import Device
+from trainready.facts.xid import Xid
+from trainready.findings import Model
+
+MAX_XIDS = 16
+MAX_PODS = 16
+
+
+class Gpu(Device):
+    index: Count | None = None
+    """As nvidia-smi numbers it."""
+    model: Name | None = None
+    lost: bool = False
+    """On the PCI bus, but the driver cannot reach it."""
+    busy: bool | None = None
+    """Under load both before and after its PCIe link was read."""
+    clock_events: Count | None = None
+    """NVML's bitmask of reasons that held the clocks down at both ends of the window."""
+    uncorrected_ecc: Count | None = None
+    """Since the driver was loaded."""
+    remap_pending: bool | None = None
+    remap_failed: bool | None = None
+    nvlinks_up: Count | None = None
+    nvlinks_down: Count | None = None
+    counters: Counters = {}
+    """NVLink errors over all links: replay, recovery and crc."""
+    risen: Counters = {}
+    """The counters that rose within the window, and by how much."""
+
+
+class Nic(Device):
+    """One port of an RDMA device. Virtual functions of the node's own NICs are left out."""
+
+    name: Name
+    port: Count = 1
+    model: Name | None = None
+    """PCI vendor and device, such as 15b3:1021."""
+    firmware: Name | None = None
+    link_layer: Name | None = None
+    """InfiniBand, Ethernet or EFA."""
+    state: Name | None = None
+    """ACTIVE, DOWN, INIT or ARMED."""
+    physical_state: Name | None = None
+    gbps: Amount | None = None
+    lanes: Count | None = None
+    interface: Name | None = None
+    mtu: Count | None = None
+    dcqcn: Count | None = None
+    """A bit for each priority on which both halves of congestion control are enabled."""
+    default_route: bool = False
+    manages_nvswitch: bool = False
+    counters: Counters = {}
+    """The counters that could be read, at the end of the window."""
+    risen: Counters = {}
+    """The counters that rose within the window, and by how much."""
+
+    @property
+    def up(self) -> bool | None:
+        return None if self.state is None else self.state.startswith("ACTIVE")
+
+    @property
+    def key(self) -> str:
+        """Identifies the port across probes and like nodes. Names shift when a card goes missing."""
+        return f"{self.address or self.name}/{self.port}"
+
+
+class Kubelet(Model):
+    topology_policy: Name | None = None
+    topology_scope: Name | None = None
+    cpu_policy: Name | None = None
+    memory_policy: Name | None = None
+
+
+class RunningPod(Model):
+    """A pod that holds GPUs, by the kubelet's account. None means that a device had no NUMA hint."""
+
+    name: Line
+    """As namespace/name."""
+    gpu_numa: NumaNodes | None = None
+    nic_numa: NumaNodes | None = None
+    """Empty if it holds no RDMA device."""
+
+
+class HostFacts(Model):
+    probe: Literal["host"]
+    boot_id: Name | None = None
+    uptime_seconds: Amount | None = None
+    window_seconds: Amount | None = None
+    virtual: bool | None = None
+    numa_nodes: Count | None = None
+    driver: Name | None = None
+    nvml: Literal["ok", "absent", "failed", "hung"] | None = None
+    gpus: tuple[Gpu, ...] = Field(default=(), max_length=MAX_GPUS)
+    """In PCI order."""
+    all_gpus: bool = False
+    """Whether `gpus` is known to be complete."""
+    nics: tuple[Nic, ...] | None = Field(default=None, max_length=MAX_NICS)
+    unseen_nics: tuple[Name, ...] = Field(default=(), max_length=MAX_NICS)
+    """Addresses of NICs that have a driver but show no RDMA device, as when a pod has taken it along."""
+    partial: bool = False
+    """A read failed that is needed to tell compute NICs from the others."""
+    xids: tuple[Xid, ...] | None = Field(default=None, max_length=MAX_XIDS)
+    kubelet: Kubelet | None = None
+    pods: tuple[RunningPod, ...] | None = Field(default=None, max_length=MAX_PODS)
+
+    @property
+    def software(self) -> str | None:
+        """What a passed test depends on. A partial reading would look like an upgrade, so it gives None."""
+        firmware = {nic.firmware for nic in self.nics or ()}
+        if self.driver is None or self.nics is None or None in firmware:
+            return None
+        versions = ",".join(sorted(version for version in firmware if version))
+        return f"driver {self.driver}" + (f", firmware {versions}" if versions else "")

@@ -1,0 +1,81 @@
+"""Where a device sits in the PCI tree, and how far that is from another."""
+
+import re
+
+from trainready.facts.bounded import Amount, Count, Line, Name
+from trainready.findings import Model
+
+DISTANCES = ("PIX", "PXB", "PHB", "NODE", "SYS")
+NEAR = ("PIX", "PXB")
+"""Behind one PCIe switch or a cascade of them, which is as far as NCCL uses GDR by default."""
+
+_ADDRESS = re.compile(r"(?:([0-9a-f]{4,8}):)?([0-9a-f]{2}:[0-9a-f]{2})(\.[0-7])?")
+_SWITCH_DEPTH = 3  # Host bridge, root port, and the upstream port of the outermost switch.
+
+
+def pci_address(text: str) -> str | None:
+    """An address as sysfs spells it, from NVML's, lspci's or the GPU driver's spelling."""
+    match = _ADDRESS.fullmatch(text.strip().lower())
+    return f"{int(match[1] or '0', 16):04x}:{match[2]}{match[3] or '.0'}" if match else None
+
+
+class Hop(Model):
+    """One PCIe link. Speeds are in GT/s."""
+
+    speed: Amount
+    width: Count
+    best_speed: Amount | None = None
+    """The lower of both ends' maxima, if both are known."""
+    best_width: Count | None = None
+    address: Name | None = None
+    """The link's lower end, if that is a switch."""
+
+    @property
+    def degraded(self) -> bool:
+        return self.speed < (self.best_speed or 0) or self.width < (self.best_width or 0)
+
+
+class Device(Model):
+    """What GPUs and NICs share."""
+
+    address: Name | None = None
+    parents: Line | None = None
+    """The host bridge and the ports above the device, joined by slashes."""
+    numa_node: Count | None = None
+    pcie: Hop | None = None
+    """The device's own link."""
+    pcie_above: Hop | None = None
+    """A degraded link between the device's switch and the CPU."""
+    acs: bool | None = None
+    """Whether a switch port above the device redirects peer-to-peer traffic to the CPU."""
+    iommu: Name | None = None
+    """The IOMMU domain's type: identity, DMA or DMA-FQ."""
+
+    @property
+    def ancestors(self) -> list[str]:
+        return self.parents.split("/") if self.parents else []
+
+    @property
+    def switch(self) -> str | None:
+        """The outermost PCIe switch above the device."""
+        above = self.ancestors
+        return above[_SWITCH_DEPTH - 1] if len(above) > _SWITCH_DEPTH else None
+
+
+def distance(one: Device, other: Device) -> str | None:
+    """The distance that `nvidia-smi topo -m` would print."""
+    ours, theirs = one.ancestors, other.ancestors
+    if not ours or not theirs:
+        return None
+    if one.switch and one.switch == other.switch:
+        return "PIX" if ours[:-1] == theirs[:-1] else "PXB"
+    if ours[0] == theirs[0]:
+        return "PHB"
+    if one.numa_node is None or other.numa_node is None:
+        return None
+    return "NODE" if one.numa_node == other.numa_node else "SYS"
+
+
+def remoteness(how_far: str | None) -> int:
+    """Sorts the nearest first, and the unknown last."""
+    return DISTANCES.index(how_far) if how_far in DISTANCES else len(DISTANCES)

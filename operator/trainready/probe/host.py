@@ -1,0 +1,106 @@
+"""The host probe: everything about a node that can be read without disturbing its jobs."""
+
+import re
+from typing import Any
+
+from trainready.facts.bounded import MAX_GPUS, MAX_NICS
+from trainready.facts.host import MAX_XIDS, Gpu, HostFacts
+from trainready.facts.xid import Xid, condense, parse_xid
+from trainready.probe import nvml
+from trainready.probe.files import Files, rises
+from trainready.probe.kubelet import read_kubelet
+from trainready.probe.machine import Machine
+from trainready.probe.pci import DEVICES, Bus
+from trainready.probe.podresources import read_pods
+from trainready.probe.rdma import read_counters, read_nics
+
+# Priorities below 8 are the kernel's own. A process that writes to /dev/kmsg cannot use them.
+_KERNEL_RECORD = re.compile(r"[0-7],\d+,(\d{1,17}),[^;]*;(.*)")
+
+
+def probe_host(
+    machine: Machine, *, root: str, window: float, kubelet_root: str, nvml_timeout: float
+) -> HostFacts:
+    host, proc = Files(machine, root), Files(machine)
+    bus = Bus(host)
+    pci_gpus, whole_bus, bound_nics = bus.scan()
+    found = read_nics(host, bus)
+    nics = (found or [])[:MAX_NICS]
+
+    first = last = nvml.sample(machine, nvml_timeout)
+    addresses = sorted({*pci_gpus, *(gpu["address"] for gpu in first.gpus if gpu.get("address"))})
+    places = {address: bus.describe(bus.locate(address)) for address in addresses}
+    before = after = [read_counters(host, nic) for nic in nics]
+    if window:
+        machine.sleep(window)
+        after = [read_counters(host, nic) for nic in nics]
+        if first.status == "ok":
+            last = nvml.sample(machine, nvml_timeout)
+    nics = [
+        nic.but(counters=end, risen=rises(start, end))
+        for nic, start, end in zip(nics, before, after, strict=True)
+    ]
+    gpus = _gpus(places, first, last)
+    all_gpus = whole_bus or (first.status == "ok" and first.count == len(gpus))
+
+    seen = {nic.address for nic in nics}
+    unseen = [a for a in bound_nics if a not in seen and not host.resolve(f"{DEVICES}/{a}/physfn")]
+    uptime = proc.match("/proc/uptime", r"^(\d{1,11}(?:\.\d+)?) ")
+    cpu_flags = proc.match("/proc/cpuinfo", r"^flags\s*:(.+)$")
+    numa_nodes = [n for n in host.names("/sys/devices/system/node") or () if re.fullmatch(r"node\d+", n)]
+    return HostFacts(
+        probe="host",
+        boot_id=proc.text("/proc/sys/kernel/random/boot_id"),
+        uptime_seconds=float(uptime) if uptime else None,
+        window_seconds=window,
+        virtual="hypervisor" in cpu_flags.split() if cpu_flags else None,
+        numa_nodes=len(numa_nodes) or None,
+        driver=first.driver or proc.match("/proc/driver/nvidia/version", r"^NVRM.*?\s(\d+\.\d+(?:\.\d+)?)\s"),
+        nvml=last.status,
+        gpus=tuple(gpus),
+        all_gpus=all_gpus,
+        nics=None if found is None else tuple(nics),
+        unseen_nics=tuple(unseen[:MAX_NICS]),
+        partial=not all_gpus or len(found or ()) > MAX_NICS or not all(d.parents for d in (*gpus, *nics)),
+        xids=_xids(machine),
+        kubelet=read_kubelet(host, kubelet_root),
+        pods=read_pods(machine, f"{root}{kubelet_root}/pod-resources/kubelet.sock"),
+    )
+
+
+def _gpus(places: dict[str, dict[str, Any]], first: nvml.Sample, last: nvml.Sample) -> list[Gpu]:
+    """Join what the bus shows with what the driver knows."""
+    later = {gpu["index"]: gpu for gpu in last.gpus}
+    readings = [_over_window(gpu, later.get(gpu["index"], {})) for gpu in first.gpus]
+    known = {gpu["address"]: gpu for gpu in readings if gpu.get("address")}
+    nameless = [gpu for gpu in readings if not gpu.get("address")]
+    strays = [address for address in places if address not in known]
+    if len(strays) == len(nameless):
+        known |= dict(zip(strays, nameless, strict=True))  # NVML numbers GPUs in PCI order.
+    elif not strays:
+        known |= {f"unknown{gpu['index']}": gpu for gpu in nameless}
+    # A driver that serves no GPU at all is more likely a container that was given none.
+    elif first.status == "ok" and readings and not nameless:
+        known |= {address: {"lost": True} for address in strays}
+    return [
+        Gpu(**known.get(key, {}) | ({"address": key} | places[key] if key in places else {}))
+        for key in sorted({*places, *known})[:MAX_GPUS]
+    ]
+
+
+def _over_window(start: dict[str, Any], end: dict[str, Any]) -> dict[str, Any]:
+    merged = start | {name: value for name, value in end.items() if value is not None}
+    for lasting in ("busy", "clock_events"):
+        if start.get(lasting) is not None:
+            merged[lasting] &= start[lasting]
+    return merged | {"risen": rises(start.get("counters", {}), end.get("counters", {}))}
+
+
+def _xids(machine: Machine) -> tuple[Xid, ...] | None:
+    try:
+        log = machine.kernel_log().decode(errors="replace")
+    except OSError:
+        return None
+    records = [record for line in log.split("\n") if (record := _KERNEL_RECORD.match(line))]
+    xids = [parse_xid(record[2], int(record[1]) / 1e6) for record in records if "Xid" in record[2]]
+    return condense([xid for xid in xids if xid], MAX_XIDS) if log else None

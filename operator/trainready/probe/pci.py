@@ -1,0 +1,131 @@
+"""The PCI tree: where GPUs and NICs are, and the state of each link above them."""
+
+import re
+import struct
+from typing import Any
+
+from trainready.facts.pci import Hop
+from trainready.probe.files import Files
+
+DEVICES = "/sys/bus/pci/devices"
+
+_NVIDIA = "0x10de"
+_RDMA_VENDORS = ("0x15b3", "0x1d0f")
+_DISPLAY_CLASSES = ("0x0300", "0x0302")
+_FUNCTION = re.compile(r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
+_HOST_BRIDGE = re.compile(r"pci[0-9a-f]{4,8}:[0-9a-f]{2}")
+_EXTENDED_SPACE = 0x100
+_ACS_CAPABILITY = 0x000D
+_ACS_REDIRECTS = 0x4 | 0x8
+_ACS_DIRECT_TRANSLATED = 0x40
+
+
+def chain(resolved: str | None) -> list[str]:
+    """From the host bridge down to the device that a resolved sysfs path leads through."""
+    found: list[str] = []
+    for part in (resolved or "").split("/"):
+        if _HOST_BRIDGE.fullmatch(part):
+            found = [part]
+        elif found and _FUNCTION.fullmatch(part):
+            found.append(part)
+    return found if len(found) > 1 else []
+
+
+def redirects(config: bytes | None) -> bool | None:
+    """Whether ACS sends peer-to-peer traffic upstream. Without CAP_SYS_ADMIN the file ends at 64 bytes."""
+    if config is None or len(config) <= _EXTENDED_SPACE:
+        return None
+    offset, seen = _EXTENDED_SPACE, set()
+    while offset >= _EXTENDED_SPACE and offset not in seen:
+        if offset + 8 > len(config):
+            return None
+        seen.add(offset)
+        header, _, control = struct.unpack_from("<IHH", config, offset)
+        if header & 0xFFFF == _ACS_CAPABILITY:
+            return bool(control & _ACS_REDIRECTS) and not control & _ACS_DIRECT_TRANSLATED
+        offset = header >> 20 & 0xFFC
+    return False
+
+
+class Bus:
+    """Reads each switch once, however many devices are behind it."""
+
+    def __init__(self, files: Files) -> None:
+        self._files = files
+        self._hops: dict[str, Hop | None] = {}
+        self._acs: dict[str, bool | None] = {}
+
+    def scan(self) -> tuple[list[str], bool, list[str]]:
+        """The GPUs' addresses, whether those are surely all, and the addresses of NICs that have a driver."""
+        addresses = self._files.names(DEVICES)
+        gpus, nics, complete = [], [], bool(addresses)
+        for address in addresses or ():
+            kind = self._files.match(f"{DEVICES}/{address}/class", r"^(0x[0-9a-f]{4})")
+            if kind and kind not in _DISPLAY_CLASSES and not kind.startswith("0x02"):
+                continue
+            vendor = self._files.match(f"{DEVICES}/{address}/vendor", r"^(0x[0-9a-f]{4})$")
+            if vendor == _NVIDIA and kind in _DISPLAY_CLASSES:
+                gpus.append(address)
+            elif vendor in _RDMA_VENDORS and self._files.resolve(f"{DEVICES}/{address}/driver"):
+                nics.append(address)
+            elif vendor in (None, _NVIDIA) and kind in (None, *_DISPLAY_CLASSES):
+                complete = False
+        return gpus, complete, nics
+
+    def model(self, address: str) -> str | None:
+        vendor, device = (
+            self._files.match(f"{DEVICES}/{address}/{name}", r"^0x([0-9a-f]{4})$")
+            for name in ("vendor", "device")
+        )
+        return f"{vendor}:{device}" if vendor and device else None
+
+    def locate(self, address: str) -> list[str]:
+        return chain(self._files.resolve(f"{DEVICES}/{address}"))
+
+    def describe(self, path: list[str]) -> dict[str, Any]:
+        """The fields of a `Device` at the end of `path`."""
+        if not path:
+            return {}
+        address = path[-1]
+        # Root ports and downstream ports are at odd depths. Each has a link to the next function.
+        above = (self._hop(path[depth - 1], path[depth]) for depth in range(2, len(path) - 1, 2))
+        degraded = [
+            hop.but(address=lower)
+            for hop, lower in zip(above, path[2:-1:2], strict=True)
+            if hop and hop.degraded
+        ]
+        acs = [self._redirects(port) for port in path[3:-1:2]]
+        return {
+            "address": address,
+            "parents": "/".join(path[:-1]),
+            "numa_node": self._files.count(f"{DEVICES}/{address}/numa_node"),
+            "pcie": self._hop(path[-2], address),
+            "pcie_above": degraded[0] if degraded else None,
+            "acs": any(acs) or (None if None in acs else False),
+            "iommu": self._files.match(f"{DEVICES}/{address}/iommu_group/type", r"^([\w-]+)$"),
+        }
+
+    def _redirects(self, port: str) -> bool | None:
+        if port not in self._acs:
+            self._acs[port] = redirects(self._files.raw(f"{DEVICES}/{port}/config"))
+        return self._acs[port]
+
+    def _hop(self, upper: str, lower: str) -> Hop | None:
+        if lower not in self._hops:
+            now, ours, theirs = (
+                self._link(lower, "current"),
+                self._link(lower, "max"),
+                self._link(upper, "max"),
+            )
+            self._hops[lower] = now and Hop(
+                speed=now[0],
+                width=now[1],
+                best_speed=min(ours[0], theirs[0]) if ours and theirs else None,
+                best_width=min(ours[1], theirs[1]) if ours and theirs else None,
+            )
+        return self._hops[lower]
+
+    def _link(self, address: str, which: str) -> tuple[float, int] | None:
+        speed = self._files.match(f"{DEVICES}/{address}/{which}_link_speed", r"^(\d{1,3}(?:\.\d)?) GT/s")
+        width = self._files.count(f"{DEVICES}/{address}/{which}_link_width")
+        return (float(speed), width) if speed and width and width <= 32 else None

@@ -1,0 +1,157 @@
+"""RDMA ports in sysfs, and their counters."""
+
+import re
+from collections.abc import Iterator
+
+from trainready.facts.host import Nic
+from trainready.probe.files import Files
+from trainready.probe.pci import DEVICES, Bus, chain
+
+CLASS = "/sys/class/infiniband"
+NET = "/sys/class/net"
+
+_VF_MODELS = {f"15b3:{device}" for device in ("1014", "1016", "1018", "101a", "101c", "101e")}
+_LINK_COUNTERS = (
+    "symbol_error",
+    "link_downed",
+    "link_error_recovery",
+    "local_link_integrity_errors",
+    "excessive_buffer_overrun_errors",
+    "port_rcv_errors",
+    "port_xmit_discards",
+)
+_HARDWARE_COUNTERS = {
+    "Ethernet": ("np_ecn_marked_roce_packets", "rp_cnp_handled", "link_downed"),
+    "EFA": ("rx_drops",),
+}
+_ETHTOOL_COUNTERS = (
+    "link_down_events_phy",
+    "rx_pcs_symbol_err_phy",
+    "rx_crc_errors_phy",
+    "rx_discards_phy",
+    "rx_pause_ctrl_phy",
+    "tx_pause_storm_error_events",
+)
+_PAUSE_DURATION = re.compile(r"rx_(prio\d|global)_pause_duration")
+
+
+def device_chain(files: Files, name: str) -> list[str]:
+    """An RDMA device's place in the PCI tree. Soft-RoCE has none, so its network interface stands in."""
+    found = chain(files.resolve(f"{CLASS}/{name}/device")) or chain(files.resolve(f"{CLASS}/{name}"))
+    if not found and (parent := files.text(f"{CLASS}/{name}/parent")):
+        return chain(files.resolve(f"{NET}/{parent}/device")) or chain(files.resolve(f"{NET}/{parent}"))
+    return found
+
+
+def physical_function(files: Files, name: str) -> str | None:
+    found = chain(files.resolve(f"{CLASS}/{name}/device/physfn"))
+    return found[-1] if found else None
+
+
+def read_nics(files: Files, bus: Bus) -> list[Nic] | None:
+    names = files.names(CLASS)
+    if names is None:
+        return None
+    routed = _routed_interfaces(files)
+    nics = [
+        nic
+        for name in names
+        if not physical_function(files, name)
+        for nic in _ports(files, bus, name, routed)
+    ]
+    # A function whose link to its parent was unreadable is still known by its model and its place.
+    cards = {nic.parents for nic in nics if nic.model not in _VF_MODELS and len(nic.ancestors) > 1}
+    nics = [nic for nic in nics if nic.model not in _VF_MODELS or nic.parents not in cards]
+    return sorted(nics, key=lambda nic: nic.key)
+
+
+def _routed_interfaces(files: Files) -> set[str]:
+    """The interface of the best default route, and those below it if it is a bond or a VLAN."""
+    rows = (line.split() for line in (Files(files.machine).text("/proc/net/route") or "").splitlines())
+    routes = [
+        (int(r[6]), r[0]) for r in rows if len(r) > 7 and r[1] == r[7] == "00000000" and r[6].isdecimal()
+    ]
+    found: set[str] = set()
+    pending = [min(routes)[1]] if routes else []
+    while pending:
+        interface = pending.pop()
+        found.add(interface)
+        entries = files.names(f"{NET}/{interface}") or ()
+        pending += {entry[6:] for entry in entries if entry.startswith("lower_")} - found
+    return found
+
+
+def _ports(files: Files, bus: Bus, name: str, routed: set[str]) -> Iterator[Nic]:
+    base = f"{CLASS}/{name}"
+    path = device_chain(files, name)
+    model = bus.model(path[-1]) if path else None
+    interfaces = files.names(f"{base}/device/net") or files.text(f"{base}/parent") or ()
+    interfaces = [interfaces] if isinstance(interfaces, str) else list(interfaces)
+    firmware = files.raw(f"{base}/fw_ver")
+    numbers = [int(port) for port in files.names(f"{base}/ports") or () if port.isdecimal()] or [1]
+    for position, number in enumerate(numbers):
+        port = f"{base}/ports/{number}"
+        layer = files.match(f"{port}/link_layer", r"^(InfiniBand|Ethernet|Unknown)$")
+        rate = files.text(f"{port}/rate") or ""
+        gbps, lanes = re.match(r"\d{1,5}(\.\d+)?(?= Gb/sec)", rate), re.search(r"\((\d{1,2})X", rate)
+        interface = interfaces[position] if position < len(interfaces) else None
+        ethernet = layer == "Ethernet" and interface is not None
+        yield Nic(
+            name=name,
+            port=number,
+            model=model,
+            # A lone newline is a driver saying that it has no firmware.
+            firmware=firmware.decode(errors="replace").strip() if firmware else None,
+            link_layer="EFA" if (model or "").startswith("1d0f:efa") else layer,
+            state=files.match(f"{port}/state", r"^\d: (DOWN|INIT|ARMED|ACTIVE(?:_DEFER)?)$"),
+            physical_state=files.match(f"{port}/phys_state", r"^\d: (.+)$"),
+            gbps=float(gbps[0]) if gbps else None,
+            lanes=int(lanes[1]) if lanes else None,
+            interface=interface,
+            mtu=files.count(f"{NET}/{interface}/mtu") if ethernet else None,
+            dcqcn=_dcqcn(files, f"{NET}/{interface}/ecn") if ethernet else None,
+            default_route=interface in routed,
+            manages_nvswitch=layer != "Ethernet" and _manages_nvswitch(files, path),
+            **bus.describe(path),
+        )
+
+
+def _manages_nvswitch(files: Files, path: list[str]) -> bool:
+    return bool(path) and b"SW_MNG" in (files.raw(f"{DEVICES}/{path[-1]}/vpd") or b"")
+
+
+def _dcqcn(files: Files, base: str) -> int | None:
+    priorities = files.names(f"{base}/roce_np/enable")
+    if not priorities:
+        return None
+    mask = 0
+    for priority in range(8):
+        if str(priority) in priorities:
+            halves = [files.count(f"{base}/{half}/enable/{priority}") for half in ("roce_np", "roce_rp")]
+            if None in halves:
+                return None
+            mask |= all(halves) << priority
+    return mask
+
+
+def read_counters(files: Files, nic: Nic) -> dict[str, int]:
+    if nic.manages_nvswitch:
+        return {}  # Each read of a restricted function's counters fails, and adds a line to the kernel log.
+    port = f"{CLASS}/{nic.name}/ports/{nic.port}"
+    ethernet = nic.link_layer == "Ethernet"
+    paths = [f"counters/{name}" for name in _LINK_COUNTERS + ("port_rcv_packets",) * ethernet]
+    paths += [f"hw_counters/{name}" for name in _HARDWARE_COUNTERS.get(nic.link_layer or "", ())]
+    counters = {
+        path.partition("/")[2]: value
+        for path in paths
+        if (value := files.count(f"{port}/{path}")) is not None
+    }
+    if ethernet and nic.interface:
+        try:
+            statistics = files.machine.ethtool_statistics(nic.interface)
+        except OSError:
+            return counters
+        counters |= {name: statistics[name] for name in _ETHTOOL_COUNTERS if name in statistics}
+        if paused := [value for name, value in statistics.items() if _PAUSE_DURATION.fullmatch(name)]:
+            counters["rx_pause_duration"] = sum(paused) % 2**64
+    return counters
