@@ -1,0 +1,183 @@
+"""What nccl-tests measured, and what NCCL's own log says about the paths it chose.
+
+Bandwidths are in GB/s. Line numbers count from 1.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+IB = "IB"
+SOCKET = "Socket"
+LIBFABRIC = "Libfabric"
+
+
+@dataclass(frozen=True, slots=True)
+class NcclTestRow:
+    """One message size."""
+
+    line: int
+    size: int
+    out_of_place: float
+    in_place: float
+    wrong: bool = False
+
+    @property
+    def busbw(self) -> float:
+        return max(self.out_of_place, self.in_place)
+
+
+@dataclass(frozen=True)
+class NcclTestRun:
+    """One run of one nccl-tests program."""
+
+    line: int = 0
+    collective: str | None = None
+    """The program's name without `_perf`. Before 2.16.7 it is inferred from the table, where that tells."""
+    ranks: int | None = None
+    hosts: tuple[str, ...] = ()
+    """In rank order. Empty when part of the rank list is missing."""
+    gpu: str | None = None
+    groups: int = 1
+    """Communicators that NCCL_TESTS_SPLIT made. With several, busbw is that of one."""
+    copies: int = 1
+    """Processes that each ran the whole test alone, as a binary built without MPI does."""
+    rows: tuple[NcclTestRow, ...] = ()
+    """The first few hundred. The figures below cover every row."""
+    largest: NcclTestRow | None = None
+    peak_busbw: float | None = None
+    avg_busbw: float | None = None
+    """The summary line, which averages every size. Never judge by it."""
+    complete: bool = False
+    """The summary was printed, so `largest` is the last size and not merely the last before a hang."""
+    errors: tuple[str, ...] = ()
+    error_line: int | None = None
+
+    @property
+    def failed(self) -> bool:
+        return bool(self.errors)
+
+    @property
+    def max_bytes(self) -> int | None:
+        return self.largest.size if self.largest else None
+
+    @property
+    def largest_busbw(self) -> float | None:
+        """The better placement of the largest size."""
+        return self.largest.busbw if self.largest else None
+
+
+class Cause(StrEnum):
+    """The usual cause of a warning."""
+
+    MEMLOCK = "Memlock"
+    GID = "GID"
+    RETRIES_EXHAUSTED = "RetriesExhausted"
+    PROTECTION_ERROR = "ProtectionError"
+    FLUSHED = "Flushed"
+    SHM = "Shm"
+    NO_VERBS = "NoVerbs"
+    NO_SOCKET_INTERFACE = "NoSocketInterface"
+    NETWORK_NOT_FOUND = "NetworkNotFound"
+    NVLS = "NVLS"
+    SHARP = "SHARP"
+    PEER_LOST = "PeerLost"
+    OTHER = "Other"
+
+
+@dataclass(frozen=True)
+class LogLine:
+    number: int
+    text: str
+
+
+@dataclass(frozen=True)
+class NcclWarning:
+    """The first warning of one cause on one host."""
+
+    line: int
+    text: str
+    cause: Cause
+    host: str | None = None
+    device: str | None = None
+    peer: str | None = None
+    """The other end of a failed transfer. Either end may be at fault."""
+    count: int = 1
+
+
+@dataclass(frozen=True)
+class WatchdogTimeout:
+    """A PyTorch rank that gave up on a collective. It is one that waited, seldom the one at fault."""
+
+    line: int
+    rank: int | None
+    """Global where the log says so, and otherwise relative to the process group."""
+    operation: str | None
+    sequence: int | None
+    timeout_ms: int | None
+
+
+@dataclass(frozen=True)
+class HostLog:
+    """What one host's own lines say."""
+
+    transport: str | None = None
+    """IB (RoCE too), Socket, Libfabric, or another plugin's name."""
+    network: str | None = None
+    """NCCL's name for it, such as IBext_v8."""
+    nics: tuple[str, ...] = ()
+    link_layers: tuple[str, ...] = ()
+    gdr: bool | None = None
+    """Whether any of its network channels used GPUDirect RDMA.
+
+    None without such channels, and when only sends were logged: before Ampere those lack it by design.
+    """
+    devices_without_gdr: tuple[int, ...] = ()
+    """NCCL's indexes of the network devices that received, and never with GPUDirect RDMA."""
+    channels: int | None = None
+    evidence: tuple[LogLine, ...] = ()
+
+    @property
+    def telling(self) -> tuple[str, ...]:
+        return tuple(line.text for line in self.evidence)
+
+
+@dataclass(frozen=True)
+class NcclLog:
+    """A job's NCCL_DEBUG output."""
+
+    hosts: Mapping[str, HostLog] = field(default_factory=dict)
+    version: str | None = None
+    ranks: int | None = None
+    """The size of the largest communicator."""
+    warnings: tuple[NcclWarning, ...] = ()
+    warn_lines: int = 0
+    timeouts: tuple[WatchdogTimeout, ...] = ()
+
+    @property
+    def _deciding_host(self) -> HostLog:
+        """One host on TCP sets the pace for all."""
+        known = [host for host in self.hosts.values() if host.transport]
+        return min(known, key=lambda host: (host.transport != SOCKET, not host.network), default=HostLog())
+
+    @property
+    def transport(self) -> str | None:
+        return self._deciding_host.transport
+
+    @property
+    def network(self) -> str | None:
+        return self._deciding_host.network
+
+    @property
+    def gdr(self) -> bool | None:
+        """False if any host went without it."""
+        known = [host.gdr for host in self.hosts.values() if host.gdr is not None]
+        return all(known) if known else None
+
+    @property
+    def nics(self) -> tuple[str, ...]:
+        return tuple(sorted({nic for host in self.hosts.values() for nic in host.nics}))
+
+    @property
+    def link_layers(self) -> tuple[str, ...]:
+        return tuple(sorted({layer for host in self.hosts.values() for layer in host.link_layers}))

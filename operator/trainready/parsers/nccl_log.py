@@ -1,0 +1,278 @@
+"""Reads NCCL_DEBUG output, host by host.
+
+Ranks write to one stream without a lock, so lines get torn and glued. A torn line must never count against
+a host: a channel lacks GDRDMA only if its line is whole, and a name that tearing made up is no host.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import replace
+
+from trainready.facts.nccl import (
+    IB,
+    LIBFABRIC,
+    SOCKET,
+    Cause,
+    HostLog,
+    LogLine,
+    NcclLog,
+    NcclWarning,
+    WatchdogTimeout,
+)
+from trainready.parsers.lines import MAX_HOSTS, MAX_LINE, quote
+from trainready.parsers.nccl_warnings import cause_of, warning, watchdog_timeout
+
+_INFO = "] NCCL INFO "
+_WARN = " NCCL WARN "
+_MAX_PER_HOST = 64
+_MAX_WARNINGS = 1024
+_MAX_TELLING_WARNINGS = 2
+_MAX_CACHED = 65536
+_RARE = 8
+"""A name is suspect when another has this many times its lines."""
+
+_PROCESS = re.compile(r":\d{1,10}:\d{1,10} \[\d{1,4}\] ", re.ASCII)
+_REVERSED_NAME = re.compile(r"[\w.-]{1,253}", re.ASCII)
+_VERSION = re.compile(r"NCCL version:? (\d{1,3}\.\d{1,3}\.\d{1,3})", re.ASCII)
+_RANKS = re.compile(r" n[rR]anks (\d{1,9}) ", re.ASCII)
+_CHANNELS = re.compile(r"(\d{1,4}) coll channels", re.ASCII)
+_ROUTE = re.compile(r"([\w -]{1,40})/(\d{1,4})(?:\(\d+\))?((?:/[\w()=]+)*)\s*$", re.ASCII)
+_NETWORK = re.compile(r"Using network ([\w -]{1,40}?)\s*$", re.ASCII)
+_RDMA_PORT = re.compile(r"\] ?([\w.-]{1,64}):\d+/(IB|RoCE)", re.ASCII)
+_INTERFACE = re.compile(r"\[\d+\]([\w.@-]{1,64}):", re.ASCII)
+_HOST_FACT = re.compile(r"NET/(?:OFI Sel|\w+ ?: )|Using network |\d+ coll |Failed to open libibverbs")
+_DIGITS = re.compile(r"\d+")
+
+
+def _transport(network: str) -> str:
+    if network.startswith("IB"):
+        return IB
+    return LIBFABRIC if LIBFABRIC in network or network == "OFI" else network
+
+
+class _Host:
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.lines = 0
+        self.pids: set[str] = set()
+        self.network: str | None = None
+        self.ports: dict[str, str] = {}
+        self.interfaces: dict[str, None] = {}
+        self.receives_with_gdr: dict[int, bool] = {}
+        self.channels: int | None = None
+        self.warned = 0
+        self.evidence: dict[str, LogLine] = {}
+        """The first line of each kind."""
+        self.seen: set[str] = set()
+        """Every rank repeats the same few messages, which need reading only once."""
+
+    def note(self, kind: str, number: int, line: str) -> None:
+        if kind not in self.evidence:
+            self.evidence[kind] = LogLine(number, quote(line))
+
+    def is_new(self, message: str) -> bool:
+        if message in self.seen:
+            return False
+        if len(self.seen) < _MAX_PER_HOST and len(message) < 512:
+            self.seen.add(message)
+        return True
+
+    def use(self, network: str) -> None:
+        if self.network is None or network == SOCKET:
+            self.network = network
+
+    def route(self, number: int, line: str, tail: str) -> None:
+        """`tail` is a line's end, such as `[send] via NET/IB/0/GDRDMA`."""
+        direction, _, path = tail.partition(" via NET/")
+        match = _ROUTE.match(path) if self.is_new(tail) else None
+        if not match:
+            return
+        gdr = "/GDRDMA" in match[3]
+        if not gdr and match[3] and "GDRDMA".startswith(match[3].rpartition("/")[2]):
+            return
+        self.use(match[1])
+        receives = direction == "[receive]"
+        if match[1] == SOCKET:
+            self.note("via socket", number, line)
+        else:
+            self.note("via gdr" if gdr else "via memory" if receives else "via send", number, line)
+        if receives and len(self.receives_with_gdr) < _MAX_PER_HOST:
+            self.receives_with_gdr[int(match[2])] = gdr or self.receives_with_gdr.get(int(match[2]), False)
+
+    def devices(self, number: int, line: str, message: str) -> None:
+        """`message` starts with `NET/`."""
+        if message.startswith("NET/OFI Selected"):
+            self.note("provider", number, line)
+        elif "No device found" in message:
+            self.note("no device", number, line)
+        elif " : Using [" in message and self.is_new(message):
+            listed = message.partition("OOB")[0]
+            if message.startswith("NET/Socket"):
+                self.note("interfaces", number, line)
+                if len(self.interfaces) < _MAX_PER_HOST:
+                    self.interfaces.update(dict.fromkeys(_INTERFACE.findall(listed)))
+            else:
+                self.note("ports", number, line)
+                if len(self.ports) < _MAX_PER_HOST:
+                    self.ports.update(_RDMA_PORT.findall(listed))
+
+    def finish(self) -> HostLog:
+        offers = (("provider", LIBFABRIC), ("ports", IB), ("interfaces", SOCKET))
+        offered = next((transport for kind, transport in offers if kind in self.evidence), None)
+        transport = _transport(self.network) if self.network else offered
+        routes = [k for k in ("via socket", "via gdr", "via memory", "via send") if k in self.evidence]
+        ports = {} if transport in (SOCKET, LIBFABRIC) else self.ports
+        telling = [line for kind, line in self.evidence.items() if kind not in routes[1:]]
+        return HostLog(
+            transport=transport,
+            network=self.network,
+            nics=tuple(self.interfaces if transport == SOCKET else ports),
+            link_layers=tuple(sorted(set(ports.values()))),
+            gdr=None if routes in ([], ["via send"]) else routes[0] == "via gdr",
+            devices_without_gdr=tuple(sorted(i for i, gdr in self.receives_with_gdr.items() if not gdr)),
+            channels=self.channels,
+            evidence=tuple(telling),
+        )
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self.hosts: dict[str, _Host] = {}
+        self.by_prefix: dict[str, _Host | None] = {}
+        self.version: str | None = None
+        self.ranks: int | None = None
+        self.warn_lines = 0
+        self.warnings: dict[tuple[str | None, Cause], NcclWarning] = {}
+        self.repeats: Counter[tuple[str | None, Cause]] = Counter()
+        self.timeouts: dict[tuple[int | None, int | None], WatchdogTimeout] = {}
+
+    def host(self, prefix: str) -> _Host | None:
+        """`prefix` ends with `host:pid:tid [gpu`. Anything may precede that, such as a timestamp."""
+        prefix = prefix[prefix.rfind(" ", 0, prefix.rfind(" ")) + 1 :][-300:]
+        if prefix not in self.by_prefix:
+            if len(self.by_prefix) >= _MAX_CACHED:
+                self.by_prefix.clear()
+            self.by_prefix[prefix] = self._identify(prefix)
+        return self.by_prefix[prefix]
+
+    def _identify(self, prefix: str) -> _Host | None:
+        rest, _, thread = prefix.rpartition(" [")[0].rpartition(":")
+        rest, _, pid = rest.rpartition(":")
+        match = _REVERSED_NAME.match(rest[::-1])
+        if not (match and pid.isdigit() and thread.isdigit()):
+            return None
+        name = match[0][::-1].removeprefix("-1")  # A row of nccl-tests pauses after its root, -1.
+        if name and name not in self.hosts and len(self.hosts) < MAX_HOSTS:
+            self.hosts[name] = _Host(name)
+        host = self.hosts.get(name)
+        if host and len(host.pids) < _MAX_PER_HOST:
+            host.pids.add(pid)
+        return host
+
+    def info(self, number: int, line: str, at: int) -> None:
+        head, message = line[:at], line[at + len(_INFO) :]
+        host = self.by_prefix.get(head) or self.host(head)
+        if host:
+            host.lines += 1
+        if "] via NET/" in message:
+            if host:
+                host.route(number, line, message[message.rfind("[", 0, message.find(" via NET/")) :])
+        elif "anks " in message:
+            if ranks := _RANKS.search(message):
+                self.ranks = max(self.ranks or 0, int(ranks[1]))
+        elif "NCCL version" in message:
+            self.note_version(message)
+        elif host and _HOST_FACT.match(message):
+            self.host_fact(number, line, message, host)
+
+    def host_fact(self, number: int, line: str, message: str, host: _Host) -> None:
+        if message.startswith("NET/"):
+            host.devices(number, line, message)
+        elif message.startswith("Using network "):
+            if network := _NETWORK.match(message):
+                host.use(network[1])
+                host.note("socket" if network[1] == SOCKET else "network", number, line)
+        elif channels := _CHANNELS.match(message):
+            host.channels = max(host.channels or 0, int(channels[1]))
+        elif message.startswith("Failed to open libibverbs"):
+            self.add_warning(number, line, Cause.NO_VERBS, host)
+
+    def warn(self, number: int, line: str, at: int) -> None:
+        self.warn_lines += 1
+        processes = list(_PROCESS.finditer(line, 0, at + 1))
+        host = self.host(line[: processes[-1].end() - 2]) if processes else None
+        if host:
+            host.lines += 1
+        self.add_warning(number, line, cause_of(line[at:]), host)
+
+    def add_warning(self, number: int, line: str, cause: Cause, host: _Host | None) -> None:
+        key = (host.name if host else None, cause)
+        if key not in self.warnings:
+            if host and host.warned < _MAX_TELLING_WARNINGS:
+                host.warned += 1
+                host.note(f"warning {cause}", number, line)
+            if len(self.warnings) >= _MAX_WARNINGS:
+                return
+            self.warnings[key] = warning(number, line, cause, key[0])
+        self.repeats[key] += 1
+
+    def note_version(self, text: str) -> None:
+        if self.version is None and (version := _VERSION.search(text)):
+            self.version = version[1]
+
+    def watchdog(self, number: int, line: str) -> None:
+        # PyTorch repeats the message as the exception travels up, without the global rank at the last.
+        if len(self.timeouts) < MAX_HOSTS and not (self.timeouts and "terminated with exception" in line):
+            timeout = watchdog_timeout(number, line)
+            self.timeouts.setdefault((timeout.rank, timeout.sequence), timeout)
+
+    def _made_up(self, host: _Host, busiest: dict[str, _Host]) -> bool:
+        """Whether a name is another host's, with its start lost or with other text stuck to it.
+
+        Its process ID gives it away. Pods do share process IDs, but their names differ only in digits.
+        """
+        if host.warned:
+            return False
+        suspects = [
+            self.hosts[host.name[i:]] for i in range(1, len(host.name)) if host.name[i:] in self.hosts
+        ]
+        if host.lines == 1:
+            suspects += [busiest[pid] for pid in host.pids]
+        return any(
+            other.lines >= _RARE * host.lines
+            and other.pids & host.pids
+            and _DIGITS.sub("0", other.name) != _DIGITS.sub("0", host.name)
+            for other in suspects
+        )
+
+    def finish(self) -> NcclLog:
+        by_lines = sorted(self.hosts.values(), key=lambda host: host.lines)
+        busiest = {pid: host for host in by_lines for pid in host.pids}
+        return NcclLog(
+            hosts={name: h.finish() for name, h in self.hosts.items() if not self._made_up(h, busiest)},
+            version=self.version,
+            ranks=self.ranks,
+            warnings=tuple(replace(found, count=self.repeats[key]) for key, found in self.warnings.items()),
+            warn_lines=self.warn_lines,
+            timeouts=tuple(self.timeouts.values()),
+        )
+
+
+def parse_nccl_log(lines: Iterable[str]) -> NcclLog:
+    reader = _Reader()
+    for number, line in enumerate(lines, 1):
+        if "NCCL" not in line:
+            continue
+        line = line[:MAX_LINE]
+        # Of messages glued into one line, only the last is whole.
+        info = line.rfind(_INFO)
+        if "WARN" in line and (warn := line.rfind(_WARN)) > info:
+            reader.warn(number, line, warn)
+        elif "Watchdog caught collective operation timeout" in line:
+            reader.watchdog(number, line)
+        elif info >= 0:
+            reader.info(number, line, info)
+        elif "NCCL version" in line:
+            reader.note_version(line)
+    return reader.finish()

@@ -1,0 +1,208 @@
+"""Reads the output of nccl-tests, from 2.0 on, amid whatever else mpirun and NCCL print."""
+
+import re
+from collections.abc import Iterable
+
+from trainready.facts.nccl import NcclTestRun
+from trainready.parsers.lines import (
+    MAX_ERRORS,
+    MAX_HOSTS,
+    MAX_LINE,
+    MAX_ROWS,
+    MAX_RUNS,
+    figure,
+    quote,
+)
+from trainready.parsers.nccl_table import Layout, Reading, Table, before_nccl_text
+
+_COLLECTIVES = (
+    "all_reduce|all_gather|reduce_scatter|alltoallv?|sendrecv|broadcast|reduce|gather|scatter|hypercube"
+)
+_PROGRAM = re.compile(rf"\b({_COLLECTIVES})_perf")
+_SOURCE_FILE = re.compile(rf"\b({_COLLECTIVES})\.cu\b")
+_MPI_TAG = re.compile(r"\[[\w@.-]{1,80},\d{1,9}\] ?<std(?:out|err)>:", re.ASCII)
+_RANK = re.compile(
+    r"# +Rank +(\d{1,9}) +(?:Group +(\d{1,9}) +)?Pid +\d+ on +(\S{1,253}) +device +\d+ \[[^\]]{0,20}\] *(.*)",
+    re.ASCII,
+)
+_FAILURE = re.compile(r"Test (?:NCCL failure|CUDA failure|timeout \()")
+_AVERAGE = re.compile(r"Avg bus bandwidth *: *(\S+)")
+
+
+class _Run:
+    def __init__(self, line: int, collective: str | None) -> None:
+        self.line = line
+        self.collective = collective
+        self.headers = 0
+        self.summaries = 0
+        self.ranks = 0
+        self.rank_lines = 0
+        self.groups = 1
+        self.first_rank: dict[str, int] = {}
+        self.gpu: str | None = None
+        self.readings: list[Reading] = []
+        self.largest: Reading | None = None
+        self.peak: float | None = None
+        self.average: float | None = None
+        self.errors: list[str] = []
+        self.error_line: int | None = None
+
+    @property
+    def complete(self) -> bool:
+        return self.summaries >= max(self.headers, 1)
+
+    @property
+    def under_way(self) -> bool:
+        """A header now starts another run. Until then it is a copy's, of a binary built without MPI."""
+        return bool(self.readings or self.errors or self.summaries or self.ranks > 1)
+
+    def add_rank(self, match: re.Match[str]) -> None:
+        rank, host = int(match[1]), match[3]
+        self.ranks = max(self.ranks, rank + 1)
+        self.rank_lines += 1
+        self.groups = max(self.groups, int(match[2] or 0) + 1)
+        self.gpu = self.gpu or quote(match[4]) or None
+        if len(self.first_rank) < MAX_HOSTS:
+            self.first_rank[host] = min(rank, self.first_rank.get(host, rank))
+
+    def add_reading(self, reading: Reading) -> None:
+        row = reading.row
+        if len(self.readings) < MAX_ROWS:
+            self.readings.append(reading)
+        if not self.largest or (row.size, row.busbw) > (self.largest.row.size, self.largest.row.busbw):
+            self.largest = reading
+        self.peak = max(self.peak or 0.0, row.busbw)
+        if row.wrong and not self.errors:
+            self.fail(row.line, f"wrong values in the result for {row.size} bytes")
+
+    def fail(self, number: int, line: str) -> None:
+        self.error_line = self.error_line or number
+        if len(self.errors) < MAX_ERRORS and (error := quote(line)) not in self.errors:
+            self.errors.append(error)
+
+    def finish(self) -> NcclTestRun:
+        ranks = self.ranks or None
+        hosts = sorted(self.first_rank, key=self.first_rank.__getitem__)
+        group_size = ranks and ranks // self.groups
+        return NcclTestRun(
+            line=self.line,
+            collective=self.collective or (self.largest.collective(group_size) if self.largest else None),
+            ranks=ranks,
+            hosts=tuple(map(quote, hosts)) if self.rank_lines >= self.ranks else (),
+            gpu=self.gpu,
+            groups=self.groups,
+            copies=max(self.headers, 1),
+            rows=tuple(reading.row for reading in self.readings),
+            largest=self.largest.row if self.largest else None,
+            peak_busbw=self.peak,
+            avg_busbw=self.average,
+            complete=self.complete,
+            errors=tuple(self.errors),
+            error_line=self.error_line,
+        )
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self.finished: list[NcclTestRun] = []
+        self.run: _Run | None = None
+        self.table = Table()
+        self.announced: str | None = None
+        """The collective on an echoed command line, for the run that follows it."""
+
+    def begin(self, number: int) -> _Run:
+        self.end()
+        self.run, self.announced = _Run(number, self.announced), None
+        return self.run
+
+    def end(self) -> None:
+        if self.run and len(self.finished) < MAX_RUNS:
+            self.finished.append(self.run.finish())
+
+    def current(self, number: int) -> _Run:
+        return self.run or self.begin(number)
+
+    def unfinished(self, number: int) -> _Run:
+        return self.run if self.run and not self.run.complete else self.begin(number)
+
+    def fresh(self, number: int) -> _Run:
+        if self.run and not self.run.under_way:
+            return self.run
+        self.table = Table()
+        return self.begin(number)
+
+    def comment(self, number: int, line: str) -> None:
+        if " Rank " in line:
+            if match := _RANK.search(line):
+                run = self.unfinished(number)
+                if match[1] == "0" and run.headers <= 1 and run.under_way:
+                    run = self.fresh(number)
+                run.add_rank(match)
+        elif "# nThread " in line:
+            self.fresh(number).headers += 1
+        elif "Collective test starting" in line:
+            run = self.fresh(number)
+            program = _PROGRAM.search(line)
+            if program and run.headers and run.collective not in (None, program[1]):
+                run = self.begin(number)
+            run.collective = program[1] if program else None
+        elif " busbw " in line and (layout := Layout.of_header(line)):
+            run = self.unfinished(number)
+            if run.readings and run.headers <= 1:
+                self.begin(number)
+            self.table.layout = layout
+        elif "Out of bounds values" in line and "FAILED" in line:
+            self.current(number).fail(number, line)
+        elif average := _AVERAGE.search(line):
+            run = self.current(number)
+            run.summaries += 1
+            run.average = figure(average[1])
+            if "FAILED" in line:
+                run.fail(number, line)
+
+    def row(self, number: int, text: str) -> None:
+        if reading := self.table.read(number, text):
+            self.unfinished(number).add_reading(reading)
+
+    def other(self, number: int, line: str) -> None:
+        if "Test " in line and _FAILURE.search(line):
+            self.current(number).fail(number, line)
+        elif "Test failure " in line:
+            # These trace the failure above them back through the source.
+            run = self.current(number)
+            if not run.errors:
+                run.fail(number, line)
+            if not run.collective and (source := _SOURCE_FILE.search(line)):
+                run.collective = source[1]
+        elif "Invalid number of GPUs" in line:
+            self.unfinished(number).fail(number, line)
+        elif "_perf" in line and (program := _PROGRAM.search(line)):
+            self.announced = program[1]
+            if "USAGE: " in line:
+                # After an unknown flag the program runs nothing, and exits with 0.
+                self.unfinished(number).fail(number, f"{program[0]} printed its usage and ran nothing")
+        else:
+            self.row(number, line)
+
+
+def parse_nccl_tests(lines: Iterable[str]) -> list[NcclTestRun]:
+    """Every run in the text, in order."""
+    reader = _Reader()
+    for number, line in enumerate(lines, 1):
+        nccl = line.find(" NCCL INFO ")
+        if nccl < 0:
+            nccl = line.find(" NCCL WARN ")
+        # Most of a log is NCCL's, and only a row's padding puts two spaces before its prefix.
+        if nccl >= 0 and line.find("  ", 0, nccl) < 0:
+            continue
+        line = line[:MAX_LINE]
+        if "<std" in line:
+            line = _MPI_TAG.sub("", line)
+        if nccl >= 0:
+            reader.row(number, before_nccl_text(line))
+        elif "# " in line:
+            reader.comment(number, line)
+        else:
+            reader.other(number, line)
+    reader.end()
+    return reader.finished
