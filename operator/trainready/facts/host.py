@@ -29,9 +29,9 @@ class Gpu(Device):
     remap_failed: bool | None = None
     nvlinks_up: Count | None = None
     nvlinks_down: Count | None = None
-    counters: Counters = {}
+    counters: Counters = Field(default={})
     """NVLink errors over all links: replay, recovery and crc."""
-    risen: Counters = {}
+    risen: Counters = Field(default={})
     """The counters that rose within the window, and by how much."""
 
 
@@ -56,9 +56,9 @@ class Nic(Device):
     """A bit for each priority on which both halves of congestion control are enabled."""
     default_route: bool = False
     manages_nvswitch: bool = False
-    counters: Counters = {}
+    counters: Counters = Field(default={})
     """The counters that could be read, at the end of the window."""
-    risen: Counters = {}
+    risen: Counters = Field(default={})
     """The counters that rose within the window, and by how much."""
 
     @property

@@ -98,10 +98,10 @@ class LocalMachine:
         ]
         try:
             with grpc.insecure_channel(f"unix:{socket}", options) as channel:
-                reply: bytes = channel.unary_unary(method)(b"", timeout=_GRPC_TIMEOUT)
+                call: grpc.UnaryUnaryMultiCallable[bytes, bytes] = channel.unary_unary(method)
+                return call(b"", timeout=_GRPC_TIMEOUT)
         except grpc.RpcError as error:
             raise OSError(f"{method} failed: {error}") from error
-        return reply
 
     def nvml(self) -> Any:
         try:

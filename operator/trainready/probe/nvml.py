@@ -1,7 +1,8 @@
 """GPUs as their driver sees them.
 
 A call into a sick driver may never return, and cannot be interrupted. So calls run in a daemon thread,
-which is abandoned at the deadline, and what it had learnt by then still counts.
+which is abandoned at the deadline, and what it had learnt by then still counts. Any
+exception is caught: old drivers lack functions, and no call may cost us the answers of the others.
 """
 
 import threading
@@ -51,7 +52,7 @@ def _fill(result: Sample, machine: Machine, health: bool) -> None:
     try:
         nvml = machine.nvml()
         nvml.nvmlInit()
-    except Exception as error:
+    except Exception as error:  # noqa: BLE001
         absent = isinstance(error, OSError) or "LibraryNotFound" in type(error).__name__
         result.status = "absent" if absent else "failed"
         return
@@ -69,7 +70,7 @@ def _ask(question: Callable[[], Any], gpu: dict[str, Any] | None = None) -> Any:
     """The answer, or None. Which calls exist and work depends on the driver and the GPU's generation."""
     try:
         return question()
-    except Exception as error:
+    except Exception as error:  # noqa: BLE001
         if gpu is not None and getattr(error, "value", None) == _GPU_IS_LOST:
             gpu["lost"] = True
         return None
@@ -108,7 +109,7 @@ def _link_states(nvml: Any, handle: Any) -> dict[int, bool] | None:
     for link in range(_MAX_LINKS):
         try:
             states[link] = bool(nvml.nvmlDeviceGetNvLinkState(handle, link))
-        except Exception as error:
+        except Exception as error:  # noqa: BLE001
             if getattr(error, "value", None) not in (_INVALID_ARGUMENT, _NOT_SUPPORTED):
                 return None
     return states

@@ -1,0 +1,174 @@
+"""What like nodes have in common, and one node's compute NICs in that light."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from trainready.facts.host import Gpu, HostFacts, Nic
+from trainready.facts.layout import Layout, Rail
+from trainready.facts.pci import NEAR, distance
+from trainready.rules.rails import Shape, Slot, commonest, kind, own_shape, winner
+
+_FABRICS = {"InfiniBand": "InfiniBand", "Ethernet": "RoCE", "EFA": "EFA"}
+_POLLED = (
+    *("gpu_model", "nvlinks", "topology_policy"),
+    *("link_layer", "nic_model", "gbps", "pcie", "firmware", "mtu", "dcqcn"),
+)
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """The usual value of each fact. None where no like node could tell."""
+
+    nodes: int = 0
+    gpu_addresses: tuple[str | None, ...] | None = None
+    gpu_model: str | None = None
+    nvlinks: int | None = None
+    slots: tuple[Slot, ...] | None = None
+    other_nics: frozenset[str] = frozenset()
+    """The keys of storage, management and spare ports."""
+    link_layer: str | None = None
+    nic_model: str | None = None
+    gbps: float | None = None
+    pcie: tuple[float, int] | None = None
+    firmware: str | None = None
+    mtu: int | None = None
+    dcqcn: int | None = None
+    topology_policy: str | None = None
+
+    @property
+    def gpus(self) -> int | None:
+        return None if self.gpu_addresses is None else len(self.gpu_addresses)
+
+
+def learn(hosts: Iterable[HostFacts]) -> Baseline:
+    """One pass that keeps no host. The majority wins, and a tie goes to the better."""
+    nodes = 0
+    votes: dict[str, Counter[Any]] = {name: Counter() for name in _POLLED}
+    boards: Counter[tuple[str | None, ...]] = Counter()
+    shapes: Counter[tuple[str | None, ...]] = Counter()
+    examples: dict[tuple[str | None, ...], tuple[tuple[int, ...], Shape, frozenset[str]]] = {}
+    for host in hosts:
+        nodes += 1
+        shape = own_shape(host)
+        if host.all_gpus:
+            boards[tuple(gpu.address for gpu in host.gpus)] += 1
+        for name, value in _ballot(host, shape):
+            if value is not None:
+                votes[name][value] += 1
+        if shape.sure:
+            keys = tuple(slot.key for slot in shape.slots)
+            shapes[keys] += 1
+            merit = _merit(host, shape)
+            if keys not in examples or merit > examples[keys][0]:
+                examples[keys] = merit, shape, frozenset(nic.key for nic in host.nics or ()) - set(keys)
+
+    usual: dict[str, Any] = {name: winner(tally) for name, tally in votes.items()}
+    firmware = votes["firmware"]
+    usual["firmware"] = max(firmware, key=lambda v: (firmware[v], _version(v)), default=None)
+    if boards:
+        usual["gpu_addresses"] = max(_of_usual_size(boards), key=lambda b: (boards[b], str(b)))
+    if shapes:
+        keys = max(_of_usual_size(shapes), key=lambda s: (shapes[s], examples[s][0], str(s)))
+        usual |= {"slots": examples[keys][1].slots, "other_nics": examples[keys][2]}
+    return Baseline(nodes=nodes, **usual)
+
+
+def _ballot(host: HostFacts, shape: Shape) -> Iterable[tuple[str, object]]:
+    yield "topology_policy", host.kubelet and host.kubelet.topology_policy
+    for gpu in host.gpus:
+        yield from (("gpu_model", gpu.model), ("nvlinks", gpu.nvlinks_up))
+    for nic in shape.nics if shape.sure else ():
+        if nic:
+            yield from (("link_layer", nic.link_layer), ("nic_model", nic.model), ("firmware", nic.firmware))
+            yield from (("mtu", nic.mtu), ("dcqcn", nic.dcqcn), ("gbps", nic.gbps if nic.up else None))
+            yield "pcie", nic.pcie and (nic.pcie.speed, nic.pcie.width)
+
+
+def _of_usual_size(tally: Counter[tuple[str | None, ...]]) -> list[tuple[str | None, ...]]:
+    """Sizes are compared first, since some clouds give every VM addresses of its own."""
+    size = commonest(len(entry) for entry in tally.elements())
+    return [entry for entry in tally if len(entry) == size]
+
+
+def _merit(host: HostFacts, shape: Shape) -> tuple[int, ...]:
+    nics = [nic for nic in shape.nics if nic]
+    near = sum(any(nic.switch == gpu.switch for gpu in host.gpus) for nic in nics if nic.switch)
+    placed = sum(slot.distance in (*NEAR, "PHB", "NODE") for slot in shape.slots)
+    return len(nics), sum(bool(nic.up) for nic in nics), len(host.gpus), near, placed, len(host.nics or ())
+
+
+def _version(text: str) -> list[int]:
+    return [int(part) for part in re.findall(r"[0-9]+", text)]
+
+
+def place(host: HostFacts, baseline: Baseline) -> Shape:
+    """The node's NIC on each of like nodes' rails. A node that is built differently goes by its own."""
+    if baseline.slots is None:
+        return own_shape(host)
+    if host.nics is None:
+        return Shape(baseline.slots, (None,) * len(baseline.slots))
+    by_key = {nic.key: nic for nic in host.nics}
+    nics = [by_key.get(slot.key or "") for slot in baseline.slots]
+    ours = (baseline.link_layer or "", baseline.nic_model or "")
+    # Another board may have a different card at the same address.
+    foreign = any(
+        nic and nic.model and ours[1] and nic.model != ours[1] and nic.link_layer != ours[0] for nic in nics
+    )
+    if nics and all(nics) and not foreign:
+        return Shape(baseline.slots, tuple(nics), 0, True)
+
+    own = own_shape(host)
+    known = baseline.other_nics | {slot.key for slot in baseline.slots}
+    strangers = [nic for nic in own.nics if nic and nic.key not in known]
+    if foreign or not nics or len(strangers) * 2 > len(own.nics):
+        return Shape(own.slots, own.nics, max(own.short, len(nics) - len(own.nics)), own.sure)
+    moved = [
+        nic for nic in host.nics if nic.key not in known and nic.address and kind(nic) == ours and nic.up
+    ]
+    nics = [nic or (moved.pop(0) if moved else None) for nic in nics]
+    located = any(slot.address for slot in baseline.slots)
+    return Shape(baseline.slots, tuple(nics), 0, not located or all(nic.address for nic in host.nics))
+
+
+def gpu_of(slot: Slot, host: HostFacts, baseline: Baseline) -> Gpu | None:
+    """The GPU that a rail serves, if it is there."""
+    usual = baseline.gpu_addresses or ()
+    if slot.gpu is None:
+        return None
+    if len(host.gpus) < len(usual) and slot in (baseline.slots or ()):
+        return next((gpu for gpu in host.gpus if gpu.address in usual[slot.gpu : slot.gpu + 1]), None)
+    return host.gpus[slot.gpu] if slot.gpu < len(host.gpus) else None
+
+
+def expected_gbps(shape: Shape, baseline: Baseline) -> float | None:
+    return baseline.gbps or commonest(nic.gbps for nic in shape.nics if nic and nic.up and nic.gbps)
+
+
+def layout(host: HostFacts, baseline: Baseline) -> Layout:
+    shape = place(host, baseline)
+    expected = expected_gbps(shape, baseline)
+
+    def rail(index: int, slot: Slot, nic: Nic | None) -> Rail:
+        gpu = gpu_of(slot, host, baseline)
+        return Rail(
+            index=index,
+            pci_address=nic.address if nic else slot.address,
+            device=nic.name if nic else None,
+            gbps=nic.gbps if nic and nic.up else None,
+            expected_gbps=expected,
+            gpu=slot.gpu,
+            distance=distance(nic, gpu) if nic and gpu else None,
+            numa_node=gpu.numa_node if gpu else None,
+        )
+
+    layer = commonest(nic.link_layer for nic in shape.nics if nic and nic.link_layer) or baseline.link_layer
+    return Layout(
+        gpu_model=commonest(gpu.model for gpu in host.gpus if gpu.model) or baseline.gpu_model,
+        gpus=len(host.gpus) if host.all_gpus else baseline.gpus,
+        nvlinks=baseline.nvlinks,
+        fabric=_FABRICS.get(layer or ""),
+        rails=tuple(rail(i, *pair) for i, pair in enumerate(zip(shape.slots, shape.nics, strict=True))),
+    )

@@ -1,0 +1,37 @@
+"""Small helpers that the rules over probes share."""
+
+from collections.abc import Iterable, Sequence
+
+from trainready.findings import Assessment, Finding, Reason
+
+
+def judged(reason: Reason, findings: Iterable[Finding], *, complete: bool) -> Assessment:
+    """One reason's findings. Only complete evidence can rule the reason out."""
+    return Assessment(tuple(findings), frozenset({reason} if complete else ()))
+
+
+def together(assessments: Iterable[Assessment]) -> Assessment:
+    total = Assessment()
+    for assessment in assessments:
+        total |= assessment
+    return total
+
+
+def listed(items: Sequence[object], limit: int = 6) -> str:
+    more = f" and {len(items) - limit} more" if len(items) > limit else ""
+    return ", ".join(map(str, items[:limit])) + more
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}" + "s" * (count != 1)
+
+
+def rate(gbps: float) -> str:
+    return f"{gbps:g}Gb/s"
+
+
+def size(count: float) -> str:
+    for unit, scale in (("GiB", 2**30), ("MiB", 2**20)):
+        if count >= scale:
+            return f"{count / scale:.4g}{unit}"
+    return f"{count / 2**10:.4g}KiB"

@@ -1,0 +1,161 @@
+"""GPUs and their NVLinks."""
+
+from collections.abc import Iterator
+
+from trainready.facts.host import Gpu, HostFacts
+from trainready.facts.xid import Xid
+from trainready.findings import Assessment, Finding, Reason, finding
+from trainready.rules.baseline import Baseline
+from trainready.rules.evidence import counted, judged, listed
+
+APPLICATION_XID_SECONDS = 24 * 3600
+_SLOWDOWNS = {0x80: "power brake", 0x40: "hardware thermal slowdown", 0x8: "hardware slowdown"}
+_SOFTWARE_THERMAL = 0x20
+
+
+def gpu_name(host: HostFacts, baseline: Baseline, address: str | None, gpu: Gpu | None = None) -> str:
+    """GPU3, numbered as on like nodes so that a missing GPU renumbers nothing."""
+    addresses = [present.address for present in host.gpus]
+    if len(addresses) < (baseline.gpus or 0) and address in (baseline.gpu_addresses or ()):
+        addresses = list(baseline.gpu_addresses or ())
+    elif gpu and gpu.index is not None:
+        return f"GPU{gpu.index}"
+    if address and address in addresses:
+        return f"GPU{addresses.index(address)}"
+    return f"GPU{host.gpus.index(gpu)}" if gpu else address or "GPU"
+
+
+def assess_gpus(host: HostFacts, earlier: HostFacts | None, baseline: Baseline) -> Assessment:
+    """A GPU that has gone takes its XID and its neighbours' NVLinks with it, so those are not repeated."""
+    presence = _presence(host, baseline)
+    rest = _throttling(host, baseline) | _application_errors(host, baseline)
+    if presence.findings:
+        return presence | rest
+    hardware = _hardware_errors(host, earlier, baseline)
+    return presence | hardware | rest | (Assessment() if hardware.findings else _nvlinks(host, baseline))
+
+
+def hardware_xids(host: HostFacts | None) -> list[Xid]:
+    return [xid for xid in (host and host.xids) or () if xid.hardware]
+
+
+def rebooted(host: HostFacts, earlier: HostFacts) -> bool | None:
+    if host.boot_id and earlier.boot_id:
+        return host.boot_id != earlier.boot_id
+    now, then = host.uptime_seconds, earlier.uptime_seconds
+    return True if now is not None and then is not None and now < then else None
+
+
+def _presence(host: HostFacts, baseline: Baseline) -> Assessment:
+    gone = [gpu_name(host, baseline, gpu.address, gpu) for gpu in host.gpus if gpu.lost]
+    present, expected = len(host.gpus) - len(gone), len(host.gpus)
+    if host.all_gpus:
+        # No NVLink baseboard has seven GPUs.
+        evident = 8 if expected == 7 and any(gpu.nvlinks_up for gpu in host.gpus) else 0
+        expected = max(expected, baseline.gpus or 0, evident)
+    if present == expected:
+        return judged(Reason.GPU_MISSING, (), complete=host.all_gpus and host.nvml == "ok" and present > 0)
+    here = {gpu.address for gpu in host.gpus}
+    absent = [address for address in baseline.gpu_addresses or () if address not in here]
+    if len(absent) == expected - len(host.gpus):
+        gone += [gpu_name(host, baseline, address) for address in absent]
+    message = f"{present} of {expected} GPUs are present"
+    message += f"; {listed(gone)} cannot be reached" if gone else ""
+    message += "".join(f". The kernel logged {xid}" for xid in hardware_xids(host)[:1])
+    missing = finding(
+        Reason.GPU_MISSING,
+        f"{message}.",
+        device=gone[0] if gone else None,
+        observed=counted(present, "GPU"),
+        expected=counted(expected, "GPU"),
+    )
+    return Assessment((missing,))
+
+
+def _hardware_errors(host: HostFacts, earlier: HostFacts | None, baseline: Baseline) -> Assessment:
+    symptoms: dict[str, list[str]] = {}
+    xids = hardware_xids(host)
+    for xid in [xid for xid in xids if not xid.nvswitch] or xids[:1]:
+        symptoms.setdefault(gpu_name(host, baseline, xid.address), []).append(str(xid))
+    for gpu in host.gpus:
+        for seen, text in (
+            (gpu.uncorrected_ecc, counted(gpu.uncorrected_ecc or 0, "uncorrectable ECC error")),
+            (gpu.remap_failed, "a failed row remapping"),
+            (gpu.remap_pending, "a row remapping that awaits a reset"),
+        ):
+            if seen:
+                symptoms.setdefault(gpu_name(host, baseline, gpu.address, gpu), []).append(text)
+    findings = (
+        finding(Reason.GPU_HARDWARE_ERROR, f"{name} reports {listed(texts)}.", device=name, observed=texts[0])
+        for name, texts in symptoms.items()
+    )
+    remembered = earlier is not None and hardware_xids(earlier) and not rebooted(host, earlier)
+    complete = host.xids is not None and host.nvml == "ok" and not remembered
+    return judged(Reason.GPU_HARDWARE_ERROR, findings, complete=complete)
+
+
+def _application_errors(host: HostFacts, baseline: Baseline) -> Assessment:
+    since = (host.uptime_seconds or 0) - APPLICATION_XID_SECONDS
+    recent = [x for x in host.xids or () if x.application and (x.seconds is None or x.seconds >= since)]
+    findings = []
+    # A hardware fault makes the jobs on it fail in their own ways.
+    if recent and not hardware_xids(host):
+        names = sorted({gpu_name(host, baseline, xid.address) for xid in recent})
+        texts = list(dict.fromkeys(map(str, recent)))
+        message = f"A job caused {listed(texts)} on {listed(names)}."
+        findings.append(finding(Reason.GPU_APPLICATION_ERROR, message, device=names[0], observed=texts[0]))
+    return judged(Reason.GPU_APPLICATION_ERROR, findings, complete=host.xids is not None)
+
+
+def _throttling(host: HostFacts, baseline: Baseline) -> Assessment:
+    slowed = [gpu for gpu in host.gpus if (gpu.clock_events or 0) & sum(_SLOWDOWNS)]
+    warm = [gpu for gpu in host.gpus if (gpu.clock_events or 0) & _SOFTWARE_THERMAL]
+    findings = []
+    if affected := slowed or warm:
+        events = affected[0].clock_events or 0
+        cause = next((text for bit, text in _SLOWDOWNS.items() if events & bit), "software thermal slowdown")
+        names = [gpu_name(host, baseline, gpu.address, gpu) for gpu in affected]
+        findings.append(
+            finding(
+                Reason.GPU_THROTTLED,
+                f"The clocks of {listed(names, 8)} are held down by {cause}.",
+                device=names[0],
+                observed=cause,
+                **({} if slowed else {"severity": "Warning"}),
+            )
+        )
+    complete = bool(host.gpus) and all(gpu.clock_events is not None for gpu in host.gpus)
+    return judged(Reason.GPU_THROTTLED, findings, complete=complete)
+
+
+def _nvlinks(host: HostFacts, baseline: Baseline) -> Assessment:
+    complete = bool(host.gpus) and all(gpu.nvlinks_up is not None for gpu in host.gpus)
+    return judged(Reason.NVLINK_DOWN, _inactive_links(host, baseline), complete=complete)
+
+
+def _inactive_links(host: HostFacts, baseline: Baseline) -> Iterator[Finding]:
+    short = []
+    for gpu in host.gpus:
+        if gpu.nvlinks_up is None or not gpu.nvlinks_down:
+            continue
+        expected = baseline.nvlinks or 0
+        bridged = any(mark in (gpu.model or "") for mark in ("PCIe", "PCIE", "NVL", "RTX"))
+        if bridged and not gpu.nvlinks_up:
+            continue  # The bridge between two cards is optional.
+        if not bridged:
+            expected = max(expected, *(other.nvlinks_up or 0 for other in host.gpus))
+        if not expected and any(mark in (gpu.model or "") for mark in ("SXM", "HBM3", "B200")):
+            expected = gpu.nvlinks_down  # On a baseboard, links are never all unused.
+        if gpu.nvlinks_up < expected:
+            short.append((gpu.nvlinks_up, expected, gpu_name(host, baseline, gpu.address, gpu)))
+    if short:
+        active, expected, name = min(short)
+        others = [other for _, _, other in short if other != name]
+        yield finding(
+            Reason.NVLINK_DOWN,
+            f"{name} has {active} of {expected} NVLinks active"
+            + (f"; links are also down on {listed(others, 7)}." if others else "."),
+            device=name,
+            observed=counted(active, "link"),
+            expected=counted(expected, "link"),
+        )

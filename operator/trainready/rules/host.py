@@ -1,0 +1,104 @@
+"""All that a host probe can show, judged against like nodes."""
+
+from collections.abc import Iterator
+
+from trainready.api.spec import Thresholds
+from trainready.facts.host import MAX_XIDS, HostFacts
+from trainready.facts.xid import condense
+from trainready.findings import Assessment, Finding, Reason, Scope, Severity, finding
+from trainready.rules.baseline import Baseline, place
+from trainready.rules.counters import assess_counters, between, window
+from trainready.rules.evidence import listed
+from trainready.rules.gpus import assess_gpus, hardware_xids, rebooted
+from trainready.rules.links import assess_links
+from trainready.rules.rails import Shape
+
+_EXPLAINED_BY = {
+    Reason.LINK_ERRORS: (Reason.LINK_DOWN, Reason.LINK_SPEED_LOW),
+    Reason.NVLINK_ERRORS: (Reason.GPU_MISSING, Reason.GPU_HARDWARE_ERROR, Reason.NVLINK_DOWN),
+    Reason.CONGESTION: (Reason.DCQCN_OFF, Reason.LINK_SPEED_LOW, Reason.PCIE_DEGRADED),
+}
+
+
+def assess_host(
+    host: HostFacts, earlier: HostFacts | None, baseline: Baseline, thresholds: Thresholds
+) -> Assessment:
+    """`earlier` is the node's previous probe. Counters can fail a node here, but only load clears it."""
+    shape = place(host, baseline)
+    spans = [span for span in (window(host), earlier and between(earlier, host, load=False)) if span]
+    total = (
+        assess_gpus(host, earlier, baseline)
+        | assess_links(host, shape, baseline, thresholds)
+        | assess_counters(host, shape, baseline, spans)
+        | Assessment((*_misaligned_pods(host, shape), *_blind_spots(host, shape)))
+    )
+    causes = tuple(found for found in total.findings if not _explained(found, total.findings))
+    return Assessment(causes, total.decided)
+
+
+def assess_load(before: HostFacts, after: HostFacts, baseline: Baseline) -> Assessment:
+    """The counters across an NCCL test. A reboot in between decides nothing."""
+    span = between(before, after, load=True)
+    if span is None:
+        return Assessment()
+    return assess_counters(after, place(after, baseline), baseline, [span], load=span)
+
+
+def carry_over(host: HostFacts, earlier: HostFacts | None) -> HostFacts:
+    """Keep this boot's hardware XIDs, which the kernel's ring buffer forgets in time."""
+    if earlier is None or not hardware_xids(earlier) or rebooted(host, earlier):
+        return host
+    xids = condense([*hardware_xids(earlier), *(host.xids or ())], MAX_XIDS)
+    return host.but(xids=xids, boot_id=host.boot_id or earlier.boot_id)
+
+
+def _explained(symptom: Finding, findings: tuple[Finding, ...]) -> bool:
+    causes = _EXPLAINED_BY.get(symptom.reason, ())
+    anywhere = symptom.reason is not Reason.LINK_ERRORS
+    return any(cause.reason in causes and (anywhere or cause.rail == symptom.rail) for cause in findings)
+
+
+def _misaligned_pods(host: HostFacts, shape: Shape) -> Iterator[Finding]:
+    """Running pods that hold a GPU on a NUMA node where there are compute NICs, but none of those."""
+    served = {nic.numa_node for nic in shape.nics if nic}
+    for pod in host.pods or ():
+        if (
+            pod.gpu_numa
+            and pod.nic_numa
+            and (alone := sorted(served & set(pod.gpu_numa) - set(pod.nic_numa), key=str))
+        ):
+            yield finding(
+                Reason.NIC_MISALIGNED,
+                f"The running pod {pod.name} has a GPU on NUMA node {listed(alone)}, "
+                f"but NICs only on NUMA node {listed(pod.nic_numa)}.",
+                scope=Scope.WORKLOAD,
+                severity=Severity.WARNING,
+                workloads=(pod.name,),
+                observed=f"NICs on NUMA node {listed(pod.nic_numa)}",
+                expected=f"a NIC on NUMA node {listed(alone)}",
+            )
+
+
+def _blind_spots(host: HostFacts, shape: Shape) -> Iterator[Finding]:
+    if host.nvml is None:
+        return  # Not from a probe: pasted output is partial by nature.
+    if host.nvml != "ok":
+        cause = {"absent": "is not available", "failed": "failed to start", "hung": "did not answer in time"}
+        missing = host.nvml == "absent"
+        yield finding(
+            Reason.NOT_MEASURED,
+            f"NVML {cause[host.nvml]}, so GPU health was not read in full.",
+            severity=Severity.INFO if missing else Severity.WARNING,
+            fix="Set spec.hostProbe.runtimeClassName or annotations so that the probe gets the GPU driver."
+            if missing
+            else "Run `nvidia-smi` on the node. If it hangs or fails, reboot the node.",
+        )
+    nics = [nic for nic in shape.nics if nic]
+    if not shape.sure:
+        message = "Files in /sys could not be read, so the compute NICs were not judged."
+    elif nics and not any(nic.counters for nic in nics):
+        message = "No port counter is visible, so link errors and congestion were not measured."
+    else:
+        return
+    fix = "The host probe needs hostNetwork and the host's /sys. Check that no admission policy removes them."
+    yield finding(Reason.NOT_MEASURED, message, severity=Severity.INFO, fix=fix)

@@ -1,0 +1,200 @@
+"""Compute NICs: their presence, links and settings, and their PCIe path to the GPUs."""
+
+from collections.abc import Iterator
+
+from trainready.api.spec import Thresholds
+from trainready.api.units import gigabits
+from trainready.facts.host import HostFacts, Nic
+from trainready.facts.pci import Device, Hop
+from trainready.findings import Assessment, Finding, Reason, finding
+from trainready.rules.baseline import Baseline, expected_gbps
+from trainready.rules.evidence import counted, judged, listed, rate, together
+from trainready.rules.gpus import gpu_name
+from trainready.rules.rails import Shape
+
+
+def present(shape: Shape) -> list[tuple[int, Nic]]:
+    """The rails that may be judged, with their NICs."""
+    return [(rail, nic) for rail, nic in enumerate(shape.nics) if nic and shape.sure]
+
+
+def assess_links(host: HostFacts, shape: Shape, baseline: Baseline, thresholds: Thresholds) -> Assessment:
+    nics = present(shape)
+    whole = bool(nics) and len(nics) == len(shape.nics)
+    up = [(rail, nic) for rail, nic in nics if nic.up]
+    all_up = whole and len(up) == len(nics)
+    switched = [
+        (rail, nic) for rail, nic in nics if any(nic.switch == g.switch for g in host.gpus if g.switch)
+    ]
+    metal = host.virtual is False
+    return together(
+        (
+            _presence(host, shape, thresholds),
+            _pcie(host, nics, baseline, whole),
+            judged(Reason.LINK_DOWN, _down(nics), complete=whole and all(n.state for _, n in nics)),
+            judged(
+                Reason.LINK_SPEED_LOW,
+                _slow(up, expected_gbps(shape, baseline), thresholds),
+                complete=all_up and all(nic.gbps for _, nic in up),
+            ),
+            judged(
+                Reason.DCQCN_OFF,
+                _dcqcn(nics, baseline),
+                complete=whole and all(n.dcqcn is not None or not baseline.dcqcn for _, n in nics),
+            ),
+            judged(
+                Reason.NIC_CONFIG_DIFFERS,
+                _settings(nics, baseline),
+                complete=whole and all(nic.firmware is not None for _, nic in nics),
+            ),
+            judged(
+                Reason.ACS_ENABLED,
+                _acs(host, switched) if metal else (),
+                complete=whole
+                and host.virtual is not None
+                and (not metal or all(d.acs is not None for d in (*host.gpus, *(n for _, n in switched)))),
+            ),
+            judged(
+                Reason.IOMMU_TRANSLATING,
+                _iommu(host, nics) if metal else (),
+                complete=whole and host.virtual is not None,
+            ),
+        )
+    )
+
+
+def _presence(host: HostFacts, shape: Shape, thresholds: Thresholds) -> Assessment:
+    if not shape.sure:
+        return Assessment()
+    found = sum(nic is not None for nic in shape.nics)
+    expected = thresholds.nics or len(shape.nics) + shape.short
+    holes = [(rail, shape.slots[rail]) for rail, nic in enumerate(shape.nics) if nic is None]
+    if found >= expected:
+        return judged(Reason.NIC_MISSING, (), complete=True)
+    # In the kernel's exclusive namespace mode, a NIC that a pod holds vanishes from the host's view.
+    if host.unseen_nics and host.pods != () and all(s.address in (None, *host.unseen_nics) for _, s in holes):
+        return Assessment()
+    where = [f"rail {rail}" + (f" ({slot.address})" if slot.address else "") for rail, slot in holes]
+    missing = finding(
+        Reason.NIC_MISSING,
+        f"{found} of {expected} compute NICs are present"
+        + (f"; none is on {listed(where)}." if where else "."),
+        rail=holes[0][0] if holes else None,
+        device=holes[0][1].address if holes else None,
+        observed=counted(found, "NIC"),
+        expected=counted(expected, "NIC"),
+    )
+    return Assessment((missing,))
+
+
+def _down(nics: list[tuple[int, Nic]]) -> Iterator[Finding]:
+    for rail, nic in nics:
+        if nic.up is False:
+            state = f"{nic.state} ({nic.physical_state})" if nic.physical_state else nic.state
+            unmanaged = nic.link_layer == "InfiniBand" and nic.state in ("INIT", "ARMED")
+            advice = {
+                "fix": "The cable is fine, but no subnet manager has configured the port. Check `sminfo`."
+            }
+            yield finding(
+                Reason.LINK_DOWN,
+                f"{nic.name} on rail {rail} is {state}.",
+                device=nic.name,
+                rail=rail,
+                observed=state,
+                expected="ACTIVE",
+                **(advice if unmanaged else {}),
+            )
+
+
+def _slow(nics: list[tuple[int, Nic]], usual: float | None, thresholds: Thresholds) -> Iterator[Finding]:
+    for rail, nic in nics:
+        if not nic.gbps:
+            continue
+        if thresholds.link_speed:
+            least, why = gigabits(thresholds.link_speed), "spec.thresholds.linkSpeed asks for"
+        elif nic.lanes == 1 and nic.link_layer == "InfiniBand" and nic.gbps >= (usual or 0):
+            least, why = nic.gbps * 4, "it has trained on one lane, and four would give"
+        else:
+            least, why = usual or 0, "like NICs run at"
+        if nic.gbps < least:
+            yield finding(
+                Reason.LINK_SPEED_LOW,
+                f"{nic.name} on rail {rail} runs at {rate(nic.gbps)}; {why} {rate(least)}.",
+                device=nic.name,
+                rail=rail,
+                observed=rate(nic.gbps),
+                expected=rate(least),
+            )
+
+
+def _pcie(host: HostFacts, nics: list[tuple[int, Nic]], baseline: Baseline, whole: bool) -> Assessment:
+    """An idle GPU slows its link to save power, so only a busy one is judged."""
+    devices: list[tuple[str, int | None, Device]] = [(nic.name, rail, nic) for rail, nic in nics]
+    if not host.virtual:
+        devices += [(gpu_name(host, baseline, g.address, g), None, g) for g in host.gpus if g.busy]
+    findings: dict[str, Finding] = {}
+    complete = whole
+    for name, rail, device in devices:
+        hop = device.pcie
+        if host.virtual and hop:
+            # A hypervisor invents the ports above a device, so only like NICs can say what to expect.
+            speed, width = baseline.pcie or (None, None)
+            hop = hop.but(best_speed=speed, best_width=width)
+        elif hop and not hop.degraded and host.virtual is False:
+            hop = device.pcie_above or hop
+        complete &= hop is not None and hop.best_speed is not None
+        if hop and hop.degraded:
+            findings.setdefault(hop.address or name, _degraded(name, rail, hop))
+    return judged(Reason.PCIE_DEGRADED, findings.values(), complete=complete)
+
+
+def _degraded(name: str, rail: int | None, hop: Hop) -> Finding:
+    now, best = f"{hop.speed:g}GT/s x{hop.width}", f"{hop.best_speed or 0:g}GT/s x{hop.best_width}"
+    link = (
+        f"The PCIe link of switch {hop.address}, above {name}," if hop.address else f"The PCIe link of {name}"
+    )
+    message = f"{link} runs at {now}, but can do {best}."
+    return finding(Reason.PCIE_DEGRADED, message, device=name, rail=rail, observed=now, expected=best)
+
+
+def _about(reason: Reason, nics: list[tuple[int, Nic]], what: str, **details: str) -> Finding:
+    """One finding for a setting, however many NICs share it."""
+    rail, first = nics[0]
+    message = f"{listed([nic.name for _, nic in nics])}: {what}."
+    return finding(reason, message, device=first.name, rail=rail, **details)
+
+
+def _dcqcn(nics: list[tuple[int, Nic]], baseline: Baseline) -> Iterator[Finding]:
+    usual = baseline.dcqcn or 0
+    # NICs enable all priorities by default, though RoCE uses one: by convention, 3.
+    needed = usual & 1 << 3 or usual
+    if off := [
+        (rail, nic) for rail, nic in nics if nic.dcqcn is not None and needed and not needed & nic.dcqcn
+    ]:
+        what = "RoCE congestion control is off, though it is on for like NICs"
+        yield _about(Reason.DCQCN_OFF, off, what, observed="off", expected="on")
+
+
+def _settings(nics: list[tuple[int, Nic]], baseline: Baseline) -> Iterator[Finding]:
+    for label, name, usual in (("firmware", "firmware", baseline.firmware), ("MTU", "mtu", baseline.mtu)):
+        odd = [(rail, nic) for rail, nic in nics if usual and getattr(nic, name) not in (None, "", usual)]
+        if odd:
+            observed, expected = f"{label} {getattr(odd[0][1], name)}", f"{label} {usual}"
+            what = f"{observed}, but like NICs have {usual}"
+            yield _about(Reason.NIC_CONFIG_DIFFERS, odd, what, observed=observed, expected=expected)
+
+
+def _acs(host: HostFacts, nics: list[tuple[int, Nic]]) -> Iterator[Finding]:
+    redirecting = {gpu.switch for gpu in host.gpus if gpu.acs}
+    if affected := [(rail, nic) for rail, nic in nics if nic.acs or nic.switch in redirecting]:
+        what = "ACS on the PCIe switch sends traffic to and from the GPU through the CPU"
+        yield _about(Reason.ACS_ENABLED, affected, what, observed="ACS redirect on", expected="off")
+
+
+def _iommu(host: HostFacts, nics: list[tuple[int, Nic]]) -> Iterator[Finding]:
+    # Where NICs hang off the CPU by design, as on Grace, peer-to-peer traffic passes the IOMMU anyway.
+    switches = {gpu.switch for gpu in host.gpus if gpu.switch}
+    if affected := [(r, n) for r, n in nics if (n.iommu or "").startswith("DMA") and n.switch in switches]:
+        what = "the IOMMU translates DMA addresses, which can slow or break GDR"
+        mode = affected[0][1].iommu or ""
+        yield _about(Reason.IOMMU_TRANSLATING, affected, what, observed=mode, expected="identity")

@@ -1,0 +1,89 @@
+"""Faults that many nodes show alike belong to the switch that they share."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from statistics import median
+
+from trainready.findings import REASONS, Assessment, Finding, Reason, Severity, finding
+
+LEAST_NODES = 3
+NEARLY_ALL = 0.75
+
+_LIFTS = {Reason.LINK_DOWN: Reason.RAIL_DOWN, Reason.LINK_SPEED_LOW: Reason.RAIL_SLOW}
+_USUAL_RAILS = 8
+
+_Fault = tuple[Reason, int | None]
+
+
+def lift_to_switches(
+    found: Mapping[str, Assessment], blocks: Mapping[str, str | None]
+) -> dict[str, Assessment]:
+    """`found` covers like nodes; `blocks` gives each node's block."""
+    sizes = Counter(blocks.get(node) for node in found)
+    counts: dict[_Fault, Counter[str | None]] = defaultdict(Counter)
+    for node, assessment in found.items():
+        for fault in {_fault(one) for one in assessment.findings}:
+            counts[fault][blocks.get(node)] += 1
+    switches = {
+        (fault, block)
+        for fault in counts
+        if fault[0] in _LIFTS and fault[1] is not None
+        for block in _faulty_blocks(fault, counts, sizes)
+    }
+
+    def lift(one: Finding, block: str | None) -> Finding:
+        if (_fault(one), block) in switches:
+            return _on_switch(one, block, counts[_fault(one)][block], sizes[block])
+        if one.reason is Reason.PAUSE_STORM:
+            return _storm(one, block, counts[_fault(one)][block], sizes[block])
+        return one.but(block=block) if one.reason is Reason.CONGESTION else one
+
+    return {
+        node: Assessment(
+            tuple(lift(one, blocks.get(node)) for one in assessment.findings),
+            assessment.decided | {_LIFTS[reason] for reason in assessment.decided & _LIFTS.keys()},
+        )
+        for node, assessment in found.items()
+    }
+
+
+def _fault(one: Finding) -> _Fault:
+    return one.reason, one.rail if one.reason in _LIFTS else None
+
+
+def _faulty_blocks(
+    fault: _Fault, counts: Mapping[_Fault, Counter[str | None]], sizes: Counter[str | None]
+) -> list[str | None]:
+    failing = counts[fault]
+    faulty: list[str | None] = [
+        block
+        for block, count in failing.items()
+        if block is not None and count >= max(LEAST_NODES, NEARLY_ALL * sizes[block])
+    ]
+    if len(faulty) == len(sizes):
+        return []  # No one switch explains a fault that every block has.
+    # In a large fleet a few cables fail on every rail by chance, so the rail must stand out from the others.
+    others = [tally[None] for other, tally in counts.items() if other[0] is fault[0] and other != fault]
+    chance = median(others + [0] * max(_USUAL_RAILS - 1 - len(others), 0))
+    if failing[None] >= LEAST_NODES + 3 * chance and failing.total() * 2 <= sizes.total():
+        faulty.append(None)
+    return faulty
+
+
+def _on_switch(one: Finding, block: str | None, count: int, size: int) -> Finding:
+    state = "is down" if one.reason is Reason.LINK_DOWN else "is slow"
+    where = f"{count} of {size} nodes in {block}" if block else f"{count} nodes, which may share a switch"
+    return finding(
+        _LIFTS[one.reason],
+        f"Rail {one.rail} {state} on {where}.",
+        block=block,
+        **one.model_dump(include={"node", "device", "rail", "observed", "expected"}, by_alias=False),
+    )
+
+
+def _storm(one: Finding, block: str | None, count: int, size: int) -> Finding:
+    """A storm spreads through its switch. Pauses on a few nodes are congestion, and fence nothing."""
+    if count >= (max(2, size / 2) if block else LEAST_NODES):
+        return one.but(block=block)
+    congestion = REASONS[Reason.CONGESTION]
+    return one.but(reason=Reason.CONGESTION, severity=Severity.WARNING, fix=congestion.fix, block=block)
