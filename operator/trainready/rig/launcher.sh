@@ -24,6 +24,8 @@ ssh_options="$ssh_options -o UserKnownHostsFile=/dev/null -o LogLevel=ERROR"
 export OMPI_MCA_plm_rsh_args="$ssh_options" PRTE_MCA_plm_ssh_args="$ssh_options"
 export OMPI_MCA_orte_keep_fqdn_hostnames=true PRTE_MCA_prte_keep_fqdn_hostnames=true
 export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
+# With hostNetwork a worker's name resolves to an address of ours, and its ranks would start in this pod.
+export OMPI_MCA_if_base_do_not_resolve=1 PRTE_MCA_prte_do_not_resolve=1
 # Open MPI orders ranks by the default hostfile when it has one, and the ring's order is ours to choose.
 unset OMPI_MCA_orte_default_hostfile
 newline='
@@ -33,6 +35,11 @@ SLOW=1 CRASHED=2
 remote() {
     # shellcheck disable=SC2086
     ssh -n $ssh_options "$@"
+}
+
+# An image without sleep only retries faster.
+pause() {
+    sleep "$1" 2>/dev/null || :
 }
 
 give_up() {
@@ -49,13 +56,14 @@ meet_workers() {
         until identity=$(remote "$host" cat /run/trainready/worker 2>&1); do
             retries=$((retries - 1))
             [ "$retries" -gt 0 ] || give_up "cannot reach $host by ssh: ${identity##*"$newline"}"
-            sleep 2
+            pause 2
         done
-        node=${identity#*node=}
-        node=${node%% *}
-        identity=${identity#*"node=$node "}
-        workers="$workers$newline$node host=$host ${identity%%"$newline"*} "
-        printf '[rig 0] worker %s %s\n' "$node" "${identity%%"$newline"*}"
+        # A login script may print lines of its own.
+        identity=$newline$identity
+        identity=${identity##*"$newline"node=}
+        identity=${identity%%"$newline"*}
+        workers="$workers$newline${identity%% *} host=$host ${identity#* } "
+        printf '[rig 0] worker %s\n' "$identity"
     done <"$hostfile"
 }
 
@@ -81,19 +89,22 @@ relay() {
             ;;
         *"via NET/"* | *"NET/IB : "* | *"NET/Socket : "* | *"NET/OFI Selected"* | *"Using network"*) ;;
         *"NCCL version"* | *" coll channels"* | *"libibverbs"* | *"NCCL WARN"*) ;;
+        " "*) ;; # Perhaps the start of a row, cut off by a line of NCCL's.
         "" | *:*:*"] NCCL INFO "*) continue ;;
         esac
         printf '[%s %s] %s\n' "$label" "$try" "$line"
         # shellcheck disable=SC2086
         set -- $line
-        if [ $# -ge 11 ] && [ $# -le 13 ] && [ "$3" = float ]; then
+        case $#:${3-} in
+        1[123]:float | 8:[0-9]*.[0-9][0-9]) # A whole row, or the rest of one that was cut off.
             shift $(($# - 6))
             busbw=${1%%.*} in_place=${5%%.*}
             case $busbw$in_place in
             *[!0-9]*) busbw= ;;
             *) [ "$in_place" -le "$busbw" ] || busbw=$in_place ;;
             esac
-        fi
+            ;;
+        esac
     done
     printf '[%s %s] exit %s\n' "$label" "$try" "$status"
     [ "$status" = 0 ] && [ -n "$busbw" ] || return $CRASHED
@@ -105,8 +116,14 @@ nccl_test() {
     exports=
     for name in $forwarded $settings; do exports="$exports -x $name"; done
     flags="-b ${sizes%-*} -e ${sizes#*-} -f 2 -g 1 -n 10 -w 3"
-    case " $* " in *"-bind-to "*) ;; *) set -- --bind-to none "$@" ;; esac
-    set -- --timeout "$TRAINREADY_STEP_TIMEOUT" "$@"
+    binding='--bind-to none'
+    case " $* " in *"-bind-to "*) binding= ;; esac
+    # A -x holds for one context only, so later ones repeat the user's. Naming them by position keeps them words.
+    repeated='' position=1
+    for option; do
+        position=$((position + 1))
+        [ "$option" != -x ] || repeated="$repeated -x \"\${$position-}\""
+    done
     hosts='' ranks=0 separator=
     for place in $places; do
         look_up "${place%%/*}" host
@@ -115,8 +132,9 @@ nccl_test() {
         */*)
             gpu=${place#*/}
             look_up "${place%%/*}" "${place##*/}"
+            [ -z "$separator" ] || eval "set -- \"\$@\" : $repeated"
             # shellcheck disable=SC2086
-            set -- "$@" $separator -np 1 --host "$host" $exports -x "CUDA_VISIBLE_DEVICES=${gpu%/*}" \
+            set -- "$@" -np 1 --host "$host" $exports -x "CUDA_VISIBLE_DEVICES=${gpu%/*}" \
                 ${found:+-x "NCCL_IB_HCA==$found"} "$TRAINREADY_BIN_DIR/$program" $flags
             separator=:
             ;;
@@ -125,7 +143,8 @@ nccl_test() {
     done
     # shellcheck disable=SC2086
     [ -z "$hosts" ] || set -- "$@" -np "$ranks" --host "$hosts" $exports "$TRAINREADY_BIN_DIR/$program" $flags
-    mpirun "$@" </dev/null
+    # shellcheck disable=SC2086
+    mpirun --timeout "$TRAINREADY_STEP_TIMEOUT" $binding "$@" </dev/null
 }
 
 # The first place serves, and the second writes to it. Both ends give up by themselves.
@@ -143,7 +162,7 @@ write_test() {
     case ${NCCL_IB_GID_INDEX:-?} in *[!0-9]*) ;; *) command="$command -x $NCCL_IB_GID_INDEX" ;; esac
     remote "$server" "$command -d $server_device" >/dev/null 2>&1 &
     for _ in 1 2 3 4 5; do
-        sleep 1
+        pause 1
         output=$(remote "$client" "$command -d $found $server" 2>&1)
         outcome=$?
         case $output in *"Couldn't connect"*) ;; *) break ;; esac

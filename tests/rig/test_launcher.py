@@ -1,0 +1,322 @@
+"""launcher.sh under dash and a real Open MPI. Only ssh and the test programs are stand-ins.
+
+The stand-in ssh runs its command on this machine, in an empty environment as sshd would, so Open MPI
+starts a daemon for each "host" and a rank sees only what mpirun forwarded. All traffic stays on loopback.
+"""
+
+import errno
+import re
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from importlib.resources import files
+from pathlib import Path
+
+import pytest
+
+from trainready.parsers.nccl_log import parse_nccl_log
+from trainready.parsers.nccl_tests import parse_nccl_tests
+from trainready.parsers.perftest import parse_perftest
+
+RIG = Path(str(files("trainready.rig")))
+STAND_INS = Path(__file__).parent / "stand_ins"
+PCI = "0000:19:00.0"
+# The scheduler put the workers on the nodes in no particular order, and the NIC's name differs on each.
+WORKERS = {"job-worker-0.job.svc": "gpu-b", "job-worker-1.job.svc": "gpu-c", "job-worker-2.job.svc": "gpu-a"}
+OUR_ADDRESS = "0x7f000001"
+"""A name that resolves to this machine without DNS, and that Open MPI does not know as localhost."""
+
+
+@dataclass(frozen=True)
+class Rank:
+    node: str | None
+    arguments: list[str]
+    env: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: int
+    log: str
+    ranks: list[Rank]
+    """Of every try, by rank."""
+    logins: list[str]
+
+    def lines(self, label: str, attempt: int = 1) -> list[str]:
+        prefix = f"[{label} {attempt}] "
+        return [line.removeprefix(prefix) for line in self.log.splitlines() if line.startswith(prefix)]
+
+    def exits(self, label: str) -> list[int]:
+        return [int(code) for code in re.findall(rf"^\[{label} \d+\] exit (\d+)$", self.log, re.MULTILINE)]
+
+
+@dataclass(frozen=True)
+class Job:
+    root: Path
+    shell: str
+
+    def run(self, *steps: str, options: tuple[str, ...] = (), **env: str) -> Outcome:
+        defaults = {
+            "PATH": str(self.root / "bin"),
+            "HOME": str(self.root),
+            "TMPDIR": str(self.root),
+            "TRAINREADY_NODES": "gpu-a gpu-b",
+            "TRAINREADY_GPUS": "2",
+            "TRAINREADY_BIN_DIR": str(self.root / "tests"),
+            "TRAINREADY_SSH_PORT": "2222",
+            "TRAINREADY_STEP_TIMEOUT": "120",
+            "TRAINREADY_FORWARD": "",
+            "TRAINREADY_STEPS": "\n".join(steps),
+            # As the MPI Operator sets them.
+            "OMPI_MCA_orte_default_hostfile": str(self.root / "hostfile"),
+            "OMPI_MCA_orte_set_default_slots": "2",
+            "OMPI_MCA_plm_rsh_args": "-o ConnectionAttempts=10",
+            "OMPI_MCA_oob_tcp_if_include": "lo",
+        }
+        done = subprocess.run(
+            [self.shell, "-c", (RIG / "launcher.sh").read_text(), "launcher", *options],
+            env=defaults | env,
+            cwd=self.root,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            timeout=600,
+        )
+        print(done.stdout)
+        ranks = sorted(
+            map(_read_rank, self.root.glob("ranks/*")), key=lambda rank: int(rank.env["OMPI_COMM_WORLD_RANK"])
+        )
+        return Outcome(done.returncode, done.stdout, ranks, (self.root / "logins").read_text().splitlines())
+
+
+def _read_rank(directory: Path) -> Rank:
+    env = dict(pair.split("=", 1) for pair in (directory / "env").read_text().split("\0") if pair)
+    return Rank(WORKERS.get(env.get("STAND_IN_HOST", "")), (directory / "arguments").read_text().split(), env)
+
+
+@pytest.fixture
+def job(needs_program: Callable[[str, str], str]) -> Iterator[Job]:
+    mpirun, shell = needs_program("mpirun.openmpi", "openmpi-bin"), needs_program("dash", "dash")
+    # Open MPI puts sockets here, and pytest's own directories can make their paths too long.
+    with tempfile.TemporaryDirectory(prefix="rig") as directory:
+        root = Path(directory)
+        for name in ("bin", "tests", "ranks", "hosts"):
+            (root / name).mkdir()
+        (root / "bin/mpirun").symlink_to(mpirun)
+        for program in ("bin/ssh", "tests/all_reduce_perf", "tests/ib_write_bw"):
+            shutil.copyfile(STAND_INS / Path(program).name, root / program)
+            (root / program).chmod(0o755)
+        (root / "logins").touch()
+        (root / "hostfile").write_text("".join(f"{host} slots=2\n" for host in WORKERS))
+        for index, (host, node) in enumerate(WORKERS.items()):
+            (root / "hosts" / host).mkdir()
+            identity = f"node={node} hostname=job-worker-{index} {PCI}=mlx5_{index}\n"
+            (root / "hosts" / host / "worker").write_text(identity)
+        yield Job(root, shell)
+
+
+def step(
+    label: str = "ring",
+    when: str = "always",
+    places: str = "all",
+    *,
+    busbw: str = "400",
+    tries: str = "1 3",
+    settings: str = "",
+) -> str:
+    """A step with a floor of 300. `busbw` lists what each try does: a figure, crash, hang or nothing."""
+    script = f"STAND_IN_STEP={label} STAND_IN_TRIES={busbw}"
+    return f"{label} {when} all_reduce_perf 2G-8G 300 {tries} {places} {script} {settings}"
+
+
+def write_step(label: str = "write") -> str:
+    return f"{label} always ib_write_bw 1048576 0 1 1 gpu-a/0/{PCI},gpu-b/0/{PCI}"
+
+
+RAIL = f"gpu-a/3/{PCI},gpu-b/5/{PCI}"
+BOTH_SHAPES = pytest.mark.parametrize("places", ["all", RAIL], ids=["whole nodes", "one rail"])
+
+
+def test_a_ring_runs_in_the_given_order_with_only_mpirun_and_ssh_on_the_path(job: Job) -> None:
+    outcome = job.run(step(), TRAINREADY_NODES="gpu-c gpu-a gpu-b")
+    assert sorted(path.name for path in (job.root / "bin").iterdir()) == ["mpirun", "ssh"]
+    assert [rank.node for rank in outcome.ranks] == ["gpu-c", "gpu-c", "gpu-a", "gpu-a", "gpu-b", "gpu-b"]
+    assert {" ".join(rank.arguments) for rank in outcome.ranks} == {"-b 2G -e 8G -f 2 -g 1 -n 10 -w 3"}
+    assert (outcome.status, outcome.exits("ring")) == (0, [0])
+    assert f"worker gpu-a hostname=job-worker-2 {PCI}=mlx5_2" in outcome.lines("rig", 0)
+    assert outcome.log.endswith("[rig 0] finished\n")
+    assert all(line.startswith("[") for line in outcome.log.splitlines())
+    assert [run.largest_busbw for run in parse_nccl_tests(outcome.lines("ring"))] == [400.5]
+
+
+def test_every_login_uses_the_ssh_port_and_the_full_name(job: Job) -> None:
+    logins = job.run(step()).logins
+    assert any("orted" in login for login in logins)
+    assert {tuple(login.split()[:2]) for login in logins} == {(host, "2222") for host in WORKERS}
+
+
+def test_the_log_keeps_each_hosts_evidence_and_drops_the_chatter(job: Job) -> None:
+    outcome = job.run(step(settings="NCCL_DEBUG=INFO"))
+    hosts = parse_nccl_log(outcome.lines("ring")).hosts
+    assert {name: host.gdr for name, host in hosts.items()} == {"job-worker-0": True, "job-worker-2": True}
+    assert "via P2P" not in outcome.log
+
+
+def test_a_row_that_nccl_interrupts_still_counts(job: Job) -> None:
+    outcome = job.run(step(places="gpu-a", settings="STAND_IN_TORN=1"), TRAINREADY_GPUS="1")
+    assert outcome.exits("ring") == [0]
+    assert [(run.max_bytes, run.largest_busbw) for run in parse_nccl_tests(outcome.lines("ring"))] == [
+        (8 << 30, 400.5)
+    ]
+
+
+@BOTH_SHAPES
+def test_variables_reach_every_rank_unchanged(job: Job, places: str) -> None:
+    values = {
+        "PLAIN": "a b  'c' \"d\" $HOME `e` * ; NCCL_UNSET=1",
+        "EMPTY": "",
+        "LD_LIBRARY_PATH": "/opt/some lib",
+        "NCCL_SOCKET_IFNAME": "=eth0,^lo",
+        "FI_PROVIDER": "two\nlines",
+    }
+    outcome = job.run(step(places=places), TRAINREADY_FORWARD="PLAIN EMPTY", PRIVATE="x", **values)
+    assert outcome.exits("ring") == [0]
+    for rank in outcome.ranks:
+        assert {name: rank.env.get(name) for name in values} == values
+        assert not {"PRIVATE", "NCCL_UNSET"} & rank.env.keys()
+
+
+@BOTH_SHAPES
+def test_the_steps_settings_win(job: Job, places: str) -> None:
+    outcome = job.run(
+        step(places=places, settings="NCCL_ALGO=Ring NCCL_DEBUG=INFO"),
+        options=("-x", "NCCL_DEBUG=VERSION"),
+        TRAINREADY_FORWARD="NCCL_ALGO",
+        NCCL_ALGO="Tree",
+    )
+    assert {(rank.env["NCCL_ALGO"], rank.env["NCCL_DEBUG"]) for rank in outcome.ranks} == {("Ring", "INFO")}
+
+
+def test_a_rail_gives_each_end_its_own_gpu_and_nic(job: Job) -> None:
+    outcome = job.run(step(places=RAIL), NCCL_IB_HCA="mlx5")
+    found = [(rank.node, rank.env["CUDA_VISIBLE_DEVICES"], rank.env["NCCL_IB_HCA"]) for rank in outcome.ranks]
+    assert found == [("gpu-a", "3", "=mlx5_2"), ("gpu-b", "5", "=mlx5_0")]
+
+
+def test_nccl_chooses_the_nic_where_a_worker_cannot_name_it(job: Job) -> None:
+    outcome = job.run(step(places=f"gpu-a/3/{PCI},gpu-b/3/0000:ff:00.0"))
+    assert [rank.env.get("NCCL_IB_HCA") for rank in outcome.ranks] == ["=mlx5_2", None]
+
+
+def test_ranks_start_in_a_worker_that_shares_the_launchers_address(job: Job) -> None:
+    (job.root / "hosts/job-worker-2.job.svc").rename(job.root / "hosts" / OUR_ADDRESS)
+    (job.root / "hostfile").write_text(f"{OUR_ADDRESS} slots=2\n")
+    outcome = job.run(step(), TRAINREADY_NODES="gpu-a")
+    assert [rank.env.get("STAND_IN_HOST") for rank in outcome.ranks] == [OUR_ADDRESS] * 2
+
+
+@BOTH_SHAPES
+def test_user_options_stay_words_and_reach_every_rank(job: Job, places: str) -> None:
+    value = "a b; echo $(echo c) > injected *"
+    options = ("-x", f"EXTRA={value}", "--mca", "coll", "^hcoll", "-bind-to", "none", "-x", "MORE=1")
+    outcome = job.run(step(places=places), options=options)
+    assert {(rank.env.get("EXTRA"), rank.env.get("OMPI_MCA_coll")) for rank in outcome.ranks} == {
+        (value, "^hcoll")
+    }
+    assert {rank.env.get("MORE") for rank in outcome.ranks} == {"1"}
+    assert not list(job.root.rglob("injected"))
+
+
+@pytest.mark.parametrize(
+    ("busbw", "tries", "exits"),
+    [
+        pytest.param("300", "1 3", [0], id="a try at the floor is not repeated"),
+        pytest.param("299,400,400", "1 3", [0, 0, 0], id="a slow try is repeated to the most"),
+        pytest.param("400,400", "2 3", [0, 0], id="the least is always tried"),
+        pytest.param("crash,400,400", "1 3", [3, 0, 0], id="one crash is repeated"),
+        pytest.param("crash,crash", "1 8", [3, 3], id="two crashes end the step"),
+        pytest.param("nothing,nothing", "1 8", [0, 0], id="no table is a crash, whatever the status"),
+    ],
+)
+def test_repeats(job: Job, busbw: str, tries: str, exits: list[int]) -> None:
+    outcome = job.run(step(places="gpu-a", busbw=busbw, tries=tries))
+    assert (outcome.status, outcome.exits("ring")) == (0, exits)
+
+
+def test_a_hang_ends_at_the_timeout_and_the_script_goes_on(job: Job) -> None:
+    outcome = job.run(step(busbw="hang", tries="1 1"), TRAINREADY_STEP_TIMEOUT="2")
+    assert outcome.exits("ring") == [errno.ETIMEDOUT]
+    assert outcome.log.endswith("[rig 0] finished\n")
+
+
+@pytest.mark.parametrize(
+    ("ring", "ran"), [("400", set()), ("100", {"loop-a", "loop-b", "rail"}), ("crash", {"loop-a", "loop-b"})]
+)
+def test_conditional_steps(job: Job, ring: str, ran: set[str]) -> None:
+    outcome = job.run(
+        step("alone-a", "each", "gpu-a"),
+        step("alone-b", "each", "gpu-b", busbw="100", tries="1 1"),
+        step(busbw=ring, tries="1 1"),
+        step("loop-a", "failed", "gpu-a"),
+        step("loop-b", "failed", "gpu-b"),
+        step("rail", "slow", RAIL),
+    )
+    ended = re.findall(r"^\[(\S+) 1\] exit", outcome.log, re.MULTILINE)
+    assert (set(ended[:2]), ended[2], set(ended[3:])) == ({"alone-a", "alone-b"}, "ring", ran)
+    assert all(outcome.exits(label) == [0] for label in ("alone-a", "alone-b", *ran))
+
+
+def test_ib_write_bw_runs_between_the_rails_two_nics(job: Job) -> None:
+    outcome = job.run(write_step(), NCCL_IB_GID_INDEX="3")
+    (run,) = parse_perftest(outcome.lines("write"))
+    assert (run.device, run.gid_index, run.best_gbits, outcome.exits("write")) == ("mlx5_0", 3, 390, [0])
+    assert all(line.startswith("[") and "not found" not in line for line in outcome.log.splitlines())
+
+
+def test_an_image_without_perftest_skips_it(job: Job) -> None:
+    (job.root / "tests/ib_write_bw").unlink()
+    assert job.run(write_step()).exits("write") == [127]
+
+
+def test_an_unreachable_worker_is_the_rigs_problem(job: Job) -> None:
+    shutil.rmtree(job.root / "hosts/job-worker-1.job.svc")
+    outcome = job.run(step())
+    assert (outcome.status, outcome.ranks) == (1, [])
+    assert outcome.log.splitlines()[1:] == [
+        (
+            "[rig 0] problem cannot reach job-worker-1.job.svc by ssh: "
+            "ssh: connect to host job-worker-1.job.svc port 2222: Connection refused"
+        )
+    ]
+
+
+def test_a_login_banner_is_not_taken_for_the_workers_identity(job: Job) -> None:
+    worker = job.root / "hosts/job-worker-2.job.svc/worker"
+    worker.write_text(f"Welcome, node=admin here\n{worker.read_text()}bye\n")
+    assert job.run(step()).exits("ring") == [0]
+
+
+def test_a_node_without_a_worker_is_the_rigs_problem(job: Job) -> None:
+    outcome = job.run(step(), TRAINREADY_NODES="gpu-a gpu-z")
+    assert (outcome.status, outcome.lines("rig", 0)[-1]) == (1, "problem no worker runs on gpu-z")
+
+
+@pytest.mark.parametrize("program", ["bin/ssh", "tests/all_reduce_perf"])
+def test_a_missing_program_is_named(job: Job, program: str) -> None:
+    (job.root / program).unlink()
+    outcome = job.run(step(tries="1 1"))
+    assert Path(program).name in outcome.log and 0 not in outcome.exits("ring")
+
+
+def test_shellcheck(needs_program: Callable[[str, str], str]) -> None:
+    command = [
+        needs_program("shellcheck", "shellcheck"),
+        "--shell=sh",
+        *RIG.glob("*.sh"),
+        *STAND_INS.iterdir(),
+    ]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout
