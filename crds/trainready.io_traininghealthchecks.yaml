@@ -236,6 +236,7 @@ spec:
                     maxItems: 4
                     default:
                     - AllReduce
+                    x-kubernetes-list-type: set
                     items:
                       type: string
                       enum:
@@ -277,6 +278,9 @@ spec:
                       type: object
                       required:
                       - name
+                      x-kubernetes-validations:
+                      - message: may have value or valueFrom, not both
+                        rule: '!has(self.value) || !has(self.valueFrom)'
                       properties:
                         name:
                           description: Its name.

@@ -84,6 +84,7 @@ class Job:
             stderr=subprocess.STDOUT,
             text=True,
             timeout=600,
+            check=False,
         )
         print(done.stdout)
         ranks = sorted(
@@ -318,5 +319,5 @@ def test_shellcheck(needs_program: Callable[[str, str], str]) -> None:
         *RIG.glob("*.sh"),
         *STAND_INS.iterdir(),
     ]
-    done = subprocess.run(command, capture_output=True, text=True)
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout

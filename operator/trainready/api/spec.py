@@ -63,7 +63,7 @@ _VALUES_FIT_OPERATOR = cel(
 class Selector(Model):
     """A Kubernetes label selector."""
 
-    match_labels: dict[str, str] = {}
+    match_labels: dict[str, str] = Field(default={})
     """Labels that a node must have."""
     match_expressions: tuple[Annotated[Requirement, Field(json_schema_extra=_VALUES_FIT_OPERATOR)], ...] = (
         Field(default=(), max_length=64)
@@ -94,7 +94,7 @@ class HostProbe(Model):
     """Its tolerations, beside those for trainready's own taints. Unset, it tolerates every taint."""
     runtime_class_name: str | None = None
     """The runtime class that gives it NVML. Unset, `nvidia` is used if that class exists."""
-    annotations: dict[str, str] = {}
+    annotations: dict[str, str] = Field(default={})
     """Annotations for its pod, such as a CDI device request."""
     kubelet_root: str = Field(default="/var/lib/kubelet", pattern=r"^/[!-~]*$")
     """The kubelet's root directory on the nodes."""
@@ -118,12 +118,20 @@ class EnvVar(Model):
     """Its source, as in a container."""
 
 
+_ONE_SOURCE = cel(("!has(self.value) || !has(self.valueFrom)", "may have value or valueFrom, not both"))
+
+
 class Nccl(Model):
     """The nccl-tests jobs."""
 
     group_size: int = Field(default=8, ge=2, le=64)
     """Nodes per job in the first round."""
-    collectives: tuple[Collective, ...] = Field(default=(Collective.ALL_REDUCE,), min_length=1, max_length=4)
+    collectives: tuple[Collective, ...] = Field(
+        default=(Collective.ALL_REDUCE,),
+        min_length=1,
+        max_length=4,
+        json_schema_extra={"x-kubernetes-list-type": "set"},
+    )
     """The collectives that each job runs."""
     ssh_port: int = Field(default=22, ge=1, le=65535)
     """The workers' sshd port. With hostNetwork, 22 becomes 2222, since the host has that port."""
@@ -133,7 +141,7 @@ class Nccl(Model):
     """An image with nccl-tests, Open MPI, ssh and sshd."""
     bin_dir: str = Field(default="/opt/nccl-tests/build", pattern=r"^/")
     """Where the image keeps all_reduce_perf."""
-    env: tuple[EnvVar, ...] = ()
+    env: tuple[Annotated[EnvVar, Field(json_schema_extra=_ONE_SOURCE)], ...] = ()
     """Variables for every rank. They win over the template's."""
     mpirun_args: tuple[str, ...] = ()
     """Further mpirun options, one word each."""

@@ -1,0 +1,61 @@
+# Every target sets itself up in .venv, and needs only Python 3.11 or later. `make PYTHON=...` chooses one.
+
+BIN := .venv/bin
+READY := .venv/.ready
+UV_PIN := $(shell sed -n 's/^\(uv==[^ ]*\).*/\1/p' requirements-dev.lock)
+# The system's certificates also cover a company's proxy.
+UV := $(BIN)/uv --system-certs --quiet
+LOCK := $(UV) pip compile pyproject.toml --universal --python-version 3.11 --no-header --no-annotate
+PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3.11 python; do \
+	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$python && break; done)
+
+.PHONY: help setup demo test lint format crds lock
+
+help: ## list the targets
+	@sed -n 's/^\([a-z]*\):.*## /  make \1\t/p' Makefile
+
+setup: $(READY) ## only install
+
+demo: $(READY) ## run the operator on a simulated fleet; ARGS=--keep leaves it up
+	@$(BIN)/trainready demo $(ARGS)
+
+test: $(READY) ## run every test; ARGS goes to pytest
+	$(BIN)/python -m pytest $(ARGS)
+
+lint: $(READY) ## ruff, mypy and the import contracts
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict
+	$(BIN)/lint-imports
+
+format: $(READY) ## apply ruff's fixes and layout
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+
+crds: $(READY) ## regenerate crds/ from the models
+	$(BIN)/python -m trainready.api.crd crds
+
+lock: | $(BIN)/uv ## bring the lock files up to pyproject.toml; ARGS=--upgrade takes new versions
+	$(LOCK) --all-extras --group dev $(ARGS) -o requirements-dev.lock
+	$(LOCK) --constraints requirements-dev.lock -o requirements.lock
+
+$(READY): pyproject.toml requirements-dev.lock | $(BIN)/uv
+	@echo "Installing the locked dependencies into .venv" >&2
+	@$(UV) pip install --python $(BIN)/python --requirements requirements-dev.lock
+	@$(UV) pip install --python $(BIN)/python --no-deps --editable .
+	@touch $@
+
+# Debian's Python comes without ensurepip, so any pip or uv on the machine may fetch our uv instead.
+$(BIN)/uv:
+	@test -n "$(PYTHON)" || { echo "trainready needs Python 3.11 or later: make PYTHON=/path/to/python" >&2; exit 1; }
+	@echo "Creating .venv" >&2
+	@$(PYTHON) -m venv --without-pip .venv
+	@if $(BIN)/python -m ensurepip >/dev/null 2>&1; then \
+		$(BIN)/python -m pip install --quiet --disable-pip-version-check '$(UV_PIN)'; \
+	elif $(PYTHON) -m pip --python $(BIN)/python --version >/dev/null 2>&1; then \
+		$(PYTHON) -m pip --python $(BIN)/python install --quiet --disable-pip-version-check '$(UV_PIN)'; \
+	elif command -v uv >/dev/null; then \
+		uv pip install --quiet --python $(BIN)/python '$(UV_PIN)'; \
+	else \
+		echo "$(PYTHON) has neither ensurepip nor pip. On Debian or Ubuntu: apt install python3-venv" >&2; exit 1; \
+	fi
