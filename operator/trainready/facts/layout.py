@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, slots=True)
 class Rail:
-    """One compute NIC's place. Like nodes fix the numbering, so a missing NIC leaves a rail without device."""
+    """One compute NIC's place. Like nodes fix the numbering, so a missing NIC leaves a rail empty."""
 
     index: int
     pci_address: str | None

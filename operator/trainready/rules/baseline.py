@@ -4,12 +4,14 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from trainready.facts.host import Gpu, HostFacts, Nic
 from trainready.facts.layout import Layout, Rail
 from trainready.facts.pci import NEAR, distance
 from trainready.rules.rails import Shape, Slot, commonest, kind, own_shape, winner
+
+_Item = TypeVar("_Item")
 
 _FABRICS = {"InfiniBand": "InfiniBand", "Ethernet": "RoCE", "EFA": "EFA"}
 _POLLED = (
@@ -48,8 +50,8 @@ def learn(hosts: Iterable[HostFacts]) -> Baseline:
     nodes = 0
     votes: dict[str, Counter[Any]] = {name: Counter() for name in _POLLED}
     boards: Counter[tuple[str | None, ...]] = Counter()
-    shapes: Counter[tuple[str | None, ...]] = Counter()
-    examples: dict[tuple[str | None, ...], tuple[tuple[int, ...], Shape, frozenset[str]]] = {}
+    shapes: Counter[tuple[Slot, ...]] = Counter()
+    best: dict[tuple[Slot, ...], tuple[tuple[int, ...], frozenset[str]]] = {}
     for host in hosts:
         nodes += 1
         shape = own_shape(host)
@@ -59,11 +61,11 @@ def learn(hosts: Iterable[HostFacts]) -> Baseline:
             if value is not None:
                 votes[name][value] += 1
         if shape.sure:
-            keys = tuple(slot.key for slot in shape.slots)
-            shapes[keys] += 1
+            shapes[shape.slots] += 1
             merit = _merit(host, shape)
-            if keys not in examples or merit > examples[keys][0]:
-                examples[keys] = merit, shape, frozenset(nic.key for nic in host.nics or ()) - set(keys)
+            if shape.slots not in best or merit > best[shape.slots][0]:
+                others = frozenset(nic.key for nic in host.nics or ()) - {slot.key for slot in shape.slots}
+                best[shape.slots] = merit, others
 
     usual: dict[str, Any] = {name: winner(tally) for name, tally in votes.items()}
     firmware = votes["firmware"]
@@ -71,8 +73,8 @@ def learn(hosts: Iterable[HostFacts]) -> Baseline:
     if boards:
         usual["gpu_addresses"] = max(_of_usual_size(boards), key=lambda b: (boards[b], str(b)))
     if shapes:
-        keys = max(_of_usual_size(shapes), key=lambda s: (shapes[s], examples[s][0], str(s)))
-        usual |= {"slots": examples[keys][1].slots, "other_nics": examples[keys][2]}
+        slots = max(_of_usual_size(shapes), key=lambda s: (shapes[s], best[s][0], str(s)))
+        usual |= {"slots": slots, "other_nics": best[slots][1]}
     return Baseline(nodes=nodes, **usual)
 
 
@@ -87,7 +89,7 @@ def _ballot(host: HostFacts, shape: Shape) -> Iterable[tuple[str, object]]:
             yield "pcie", nic.pcie and (nic.pcie.speed, nic.pcie.width)
 
 
-def _of_usual_size(tally: Counter[tuple[str | None, ...]]) -> list[tuple[str | None, ...]]:
+def _of_usual_size(tally: Counter[tuple[_Item, ...]]) -> list[tuple[_Item, ...]]:
     """Sizes are compared first, since some clouds give every VM addresses of its own."""
     size = commonest(len(entry) for entry in tally.elements())
     return [entry for entry in tally if len(entry) == size]
@@ -97,7 +99,9 @@ def _merit(host: HostFacts, shape: Shape) -> tuple[int, ...]:
     nics = [nic for nic in shape.nics if nic]
     near = sum(any(nic.switch == gpu.switch for gpu in host.gpus) for nic in nics if nic.switch)
     placed = sum(slot.distance in (*NEAR, "PHB", "NODE") for slot in shape.slots)
-    return len(nics), sum(bool(nic.up) for nic in nics), len(host.gpus), near, placed, len(host.nics or ())
+    served = len({slot.gpu for slot in shape.slots})
+    up = sum(bool(nic.up) for nic in nics)
+    return len(nics), up, len(host.gpus), near, placed, served, len(host.nics or ())
 
 
 def _version(text: str) -> list[int]:

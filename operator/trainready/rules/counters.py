@@ -60,7 +60,7 @@ class Span:
 
 
 def _devices(host: HostFacts) -> dict[str, Gpu | Nic]:
-    return {_key(device): device for device in (*host.gpus, *(host.nics or ()))}
+    return {_key(gpu): gpu for gpu in host.gpus} | {_key(nic): nic for nic in host.nics or ()}
 
 
 def _key(device: Gpu | Nic) -> str:
@@ -193,7 +193,7 @@ def _nvlink_errors(host: HostFacts, baseline: Baseline, spans: list[Span]) -> It
 
 
 def _pauses(nics: list[tuple[int, Nic]], span: Span) -> Iterator[Finding]:
-    """Some pauses are PFC at work. Time spent paused is what hurts; frames stand in where it is not counted."""
+    """Some pauses are PFC at work. Time spent paused is what hurts; failing that, frames are counted."""
     paused = []
     for rail, nic in nics:
         rises = span.rises.get(nic.key, {})

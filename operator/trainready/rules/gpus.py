@@ -47,14 +47,18 @@ def rebooted(host: HostFacts, earlier: HostFacts) -> bool | None:
 
 
 def _presence(host: HostFacts, baseline: Baseline) -> Assessment:
-    gone = [gpu_name(host, baseline, gpu.address, gpu) for gpu in host.gpus if gpu.lost]
+    # A GPU that is still listed, and whose XID says what happened to it, is a hardware error.
+    explained = {xid.address for xid in hardware_xids(host)}
+    lost = [gpu for gpu in host.gpus if gpu.lost]
+    gone = [gpu_name(host, baseline, gpu.address, gpu) for gpu in lost if gpu.address not in explained]
     present, expected = len(host.gpus) - len(gone), len(host.gpus)
     if host.all_gpus:
         # No NVLink baseboard has seven GPUs.
         evident = 8 if expected == 7 and any(gpu.nvlinks_up for gpu in host.gpus) else 0
         expected = max(expected, baseline.gpus or 0, evident)
     if present == expected:
-        return judged(Reason.GPU_MISSING, (), complete=host.all_gpus and host.nvml == "ok" and present > 0)
+        complete = host.all_gpus and host.nvml == "ok" and present > 0 and not lost
+        return judged(Reason.GPU_MISSING, (), complete=complete)
     here = {gpu.address for gpu in host.gpus}
     absent = [address for address in baseline.gpu_addresses or () if address not in here]
     if len(absent) == expected - len(host.gpus):

@@ -195,7 +195,7 @@ def _memlock(grant: _Grant) -> Iterator[Finding]:
         return
     yield finding(
         Reason.MEMLOCK_LIMITED,
-        f"Locked memory is limited to {size(pod.memlock_bytes)} and {cause}, so RDMA cannot register buffers.",
+        f"Locked memory is limited to {size(pod.memlock_bytes)} and {cause}, so RDMA registration fails.",
         fix=f"{fix}, or raise the container runtime's LimitMEMLOCK.",
         observed=size(pod.memlock_bytes),
         expected="unlimited, or IPC_LOCK",
@@ -244,12 +244,13 @@ def _misaligned(grant: _Grant) -> Iterator[Finding]:
         slot, nic = grant.shape.slots[rail], grant.rails[rail]
         gpu = gpu_of(slot, host, grant.baseline)
         how_far = distance(nic, gpu) if gpu and gpu in grant.gpus else None
-        if gpu and how_far and slot.distance and (_tier(how_far) or 0) > (_tier(slot.distance) or 0):
+        farther = how_far and slot.distance and (_tier(how_far) or 0) > (_tier(slot.distance) or 0)
+        if gpu and farther and not host.partial and _underserved(grant, gpu):
             yield finding(
                 Reason.NIC_MISALIGNED,
                 f"{nic.name} on rail {rail} is at distance {how_far} from "
-                f"{gpu_name(host, grant.baseline, gpu.address, gpu)}, which it should serve at {slot.distance}.",
-                fix="Compare `nvidia-smi topo -m` with a like node, and move the NIC to the slot next to its GPU.",
+                f"{gpu_name(host, grant.baseline, gpu.address, gpu)}, not {slot.distance} as usual.",
+                fix="Compare `nvidia-smi topo -m` with a like node, and move the NIC next to its GPU.",
                 device=nic.name,
                 rail=rail,
                 observed=how_far,
@@ -258,6 +259,16 @@ def _misaligned(grant: _Grant) -> Iterator[Finding]:
             return
     if has_locality(host) and grant.used and not host.partial:
         yield from _badly_dealt(grant)
+
+
+def _underserved(grant: _Grant, gpu: Gpu) -> bool:
+    """Whether the GPU's part of the node has less than its share of NICs. Being different is no fault."""
+
+    def beside(device: Gpu | Nic) -> bool:
+        return device.switch == gpu.switch if gpu.switch else device.numa_node in (gpu.numa_node, None)
+
+    nics, gpus = grant.rails.values(), grant.host.gpus
+    return sum(map(beside, nics)) * len(gpus) < sum(map(beside, gpus)) * len(nics)
 
 
 def _badly_dealt(grant: _Grant) -> Iterator[Finding]:
@@ -279,7 +290,7 @@ def _badly_dealt(grant: _Grant) -> Iterator[Finding]:
             scope=Scope.CONFIG,
             # Topology Manager aligns by NUMA node only, so no policy could have done better than NODE.
             severity=Severity.FAILURE if got == "SYS" else Severity.WARNING,
-            fix=f"Request every NIC in {grant.template.field('resources.limits')}, or pair GPUs and NICs with "
+            fix=f"Request all NICs in {grant.template.field('resources.limits')}, or align them by "
             "Topology Manager policy single-numa-node or a DRA constraint on the PCIe root.",
             device=name,
             observed=got,
@@ -306,8 +317,8 @@ def _left_to_luck(grant: _Grant) -> Iterator[Finding]:
         message,
         severity=Severity.WARNING,
         scope=Scope.CONFIG if policy == grant.baseline.topology_policy else Scope.NODE,
-        fix="Set the kubelet's topologyManagerPolicy to restricted or single-numa-node, or request whole nodes "
-        f"in {template.field('resources.limits')}.",
+        fix="Set the kubelet's topologyManagerPolicy to restricted or single-numa-node, or request "
+        f"whole nodes in {template.field('resources.limits')}.",
         observed=policy,
         expected=" or ".join(STRICT_POLICIES),
     )

@@ -228,7 +228,7 @@ def _few_channels(pod: Template, layout: Layout | None) -> Iterator[Finding]:
     rails = 0 if layout is None else len(layout.rails)
     if layout and layout.fabric == "EFA":
         rails = min(rails, layout.gpus or rails)
-    needed = rails_needed(pod.gpus, layout and layout.gpus, rails)
+    needed = rails_needed(pod.gpus, layout.gpus if layout else None, rails)
     for name in ("NCCL_MAX_NCHANNELS", "NCCL_MAX_CTAS"):
         value = pod.env.get(name, "")
         if re.fullmatch(r"[1-9][0-9]{0,3}", value) and int(value) < needed:

@@ -51,7 +51,7 @@ def alignment(template: Mapping[str, Any], host: HostFacts) -> str | None:
 def assess_rejection(
     reason: str, message: str, host: HostFacts | None, template: Mapping[str, Any], like_rejected: bool
 ) -> Assessment:
-    """A pod probe that the kubelet refused. Only its reason counts, since messages change between releases."""
+    """A pod probe that the kubelet refused. Only its reason counts, since messages vary by release."""
     if reason != "TopologyAffinityError":
         return Assessment()
     pod = Template.read(template)
