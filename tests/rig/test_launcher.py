@@ -270,6 +270,12 @@ def test_conditional_steps(job: Job, ring: str, ran: set[str]) -> None:
     assert all(outcome.exits(label) == [0] for label in ("alone-a", "alone-b", *ran))
 
 
+def test_steps_side_by_side_share_no_session_directory(job: Job) -> None:
+    outcome = job.run(*(step(node, "each", node) for node in WORKERS.values()))
+    assert [outcome.exits(node) for node in WORKERS.values()] == [[0]] * 3
+    assert len({rank.env["OMPI_MCA_orte_local_tmpdir_base"] for rank in outcome.ranks}) == 3
+
+
 def test_ib_write_bw_runs_between_the_rails_two_nics(job: Job) -> None:
     outcome = job.run(write_step(), NCCL_IB_GID_INDEX="3")
     (run,) = parse_perftest(outcome.lines("write"))

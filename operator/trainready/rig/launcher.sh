@@ -143,6 +143,8 @@ nccl_test() {
     done
     # shellcheck disable=SC2086
     [ -z "$hosts" ] || set -- "$@" -np "$ranks" --host "$hosts" $exports "$TRAINREADY_BIN_DIR/$program" $flags
+    # Steps that run side by side would race to create and remove one session directory.
+    export OMPI_MCA_orte_local_tmpdir_base="${TMPDIR:-/tmp}/step-$step_number"
     # shellcheck disable=SC2086
     mpirun --timeout "$TRAINREADY_STEP_TIMEOUT" $binding "$@" </dev/null
 }
@@ -208,10 +210,10 @@ for word in $(export -p); do
     esac
 done
 
-ring=0 previous=
+ring=0 step_number=0 previous=
 while read -r label when program sizes floor least most places settings; do
     [ "$when" = "$previous" ] || wait
-    previous=$when
+    previous=$when step_number=$((step_number + 1))
     if [ "$places" = all ]; then
         places=$TRAINREADY_NODES
     else
