@@ -1,0 +1,248 @@
+"""The fleet file: which machines exist, and what is wrong with them."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated, Literal, Self
+
+import yaml
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
+from pydantic.alias_generators import to_camel
+
+from trainready.sim import SimError
+from trainready.sim.profiles import GPUS, PROFILES, Profile
+
+EVERY = "*"
+
+# Each kind's target, then the parameters that it takes.
+KINDS = {
+    "gpu-missing": "node gpu",
+    "xid": "node gpu code",
+    "gpu-throttled": "node gpu",
+    "nvlink-down": "node gpu",
+    "nvlink-errors": "node gpu load_only",
+    "nvlink-slow": "node factor",
+    "pcie-narrow": "node rail",
+    "nic-missing": "node rail",
+    "link-down": "node rail",
+    "link-speed": "node rail gbps",
+    "link-errors": "node rail load_only",
+    "dcqcn-off": "node rail",
+    "old-firmware": "node rail",
+    "plugin-short": "node rail",
+    "gid-missing": "node rail",
+    "nic-far": "node rail",
+    "topology-policy": "node policy scope cpu_policy",
+    "no-verbs": "node",
+    "gdr-off": "node",
+    "acs-on": "node",
+    "iommu-on": "node",
+    "nic-slow": "node rail factor chance",
+    "nccl-hang": "node chance",
+    "pull-fails": "node",
+    "probe-garbled": "node",
+    "uplink-slow": "block factor",
+    "rail-slow": "block rail factor",
+    "rail-down": "block rail",
+    "pause-storm": "block factor load_only",
+    "ecmp-collision": "block factor chance",
+}
+_ROCE_ONLY = ("dcqcn-off", "gid-missing", "pause-storm")
+
+Policy = Literal["none", "best-effort", "restricted", "single-numa-node"]
+Count = Annotated[int, Field(ge=0, le=10_000, strict=True)]
+
+
+class _Model(BaseModel):
+    model_config = ConfigDict(alias_generator=to_camel, extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class Fault(_Model):
+    kind: str
+    node: str | None = None
+    block: str | None = None
+    rail: int | None = Field(None, ge=0)
+    gpu: int = Field(3, ge=0, lt=GPUS)
+    gbps: Literal[10, 25, 40, 50, 56, 100, 200, 400, 800] | None = None
+    factor: float | None = Field(None, gt=0, le=1)
+    chance: float | None = Field(None, ge=0, le=1)
+    code: int = Field(79, ge=1)
+    policy: Policy = "single-numa-node"
+    scope: Literal["container", "pod"] = "container"
+    cpu_policy: Literal["none", "static"] = "static"
+    load_only: bool = False
+
+    @field_validator("block", mode="before")
+    @classmethod
+    def _name_block(cls, block: object) -> object:
+        return f"block-{block}" if isinstance(block, int) else block
+
+    @model_validator(mode="after")
+    def _fits_kind(self) -> Self:
+        if self.kind not in KINDS:
+            raise ValueError(f"unknown kind {self.kind!r}; the kinds are {', '.join(sorted(KINDS))}")
+        allowed = KINDS[self.kind].split()
+        if extra := sorted(self.model_fields_set - {"kind", *allowed}):
+            takes = ", ".join(map(to_camel, allowed))
+            raise ValueError(f"{self.kind} has no {to_camel(extra[0])}; it takes {takes}")
+        if not (self.node or self.block or self.kind == "ecmp-collision"):
+            raise ValueError(f"{self.kind} needs a {allowed[0]}")
+        return self
+
+    @property
+    def target(self) -> str:
+        return self.node or self.block or EVERY
+
+
+class Pool(_Model):
+    profile: str = "h100-ib"
+    nodes: Count = 4
+    prefix: str = Field("gpu", pattern=r"^[a-z]([a-z0-9-]{0,40}[a-z0-9])?$")
+    labels: dict[str, str] = {}
+
+    @field_validator("profile")
+    @classmethod
+    def _known(cls, profile: str) -> str:
+        if profile not in PROFILES:
+            raise ValueError(f"unknown profile {profile!r}; the profiles are {', '.join(PROFILES)}")
+        return profile
+
+
+class Override(_Model):
+    reboots: Count = 0
+    driver: str = Field("570.148.08", pattern=r"^\d+(\.\d+)+$")
+    uptime_seconds: int | None = Field(None, ge=0, le=10**9)
+
+
+class Taint(_Model):
+    key: str
+    value: str = ""
+    effect: Literal["NoSchedule", "PreferNoSchedule", "NoExecute"] = "NoSchedule"
+
+
+@dataclass(frozen=True, slots=True)
+class Member:
+    name: str
+    index: int
+    block: str
+    pool: Pool
+
+    @property
+    def profile(self) -> Profile:
+        return PROFILES[self.pool.profile]
+
+
+class Fleet(Pool):
+    pools: tuple[Pool, ...] = ()
+    nodes_per_block: int = Field(16, ge=1)
+    block_labels: bool = True
+    uplink_percent: float = Field(100, gt=0)
+    seed: int = 1
+    busy: tuple[str, ...] = ()
+    misaligned: tuple[str, ...] = ()
+    not_ready: tuple[str, ...] = ()
+    faults: tuple[Fault, ...] = ()
+    overrides: dict[str, Override] = {}
+    join_taints: tuple[Taint, ...] = ()
+    missing_images: tuple[str, ...] = ()
+    dra: bool = False
+    node_bytes: int = Field(0, ge=0, le=500_000)
+    mpi_operator_qps: float | None = Field(None, gt=0)
+    pod_seconds: float = Field(0, ge=0)
+    audit_log: bool = False
+
+    @field_validator("busy", "misaligned", "not_ready", "faults", "join_taints", mode="before")
+    @classmethod
+    def _empty_key(cls, value: object) -> object:
+        """Deleting a list's last line leaves `faults:`, which YAML reads as null."""
+        return () if value is None else value
+
+    @cached_property
+    def members(self) -> dict[str, Member]:
+        """Pools with one prefix number their nodes in one sequence. Each pool starts a new block."""
+        members: dict[str, Member] = {}
+        numbers: dict[str, int] = {}
+        first_block = 0
+        for pool in self.pools or (Pool.model_validate(self.model_dump(include=set(Pool.model_fields))),):
+            first = numbers.get(pool.prefix, 0)
+            for i in range(pool.nodes):
+                name = f"{pool.prefix}-{first + i:04d}"
+                block = f"block-{first_block + i // self.nodes_per_block}"
+                members[name] = Member(name, len(members), block, pool)
+            numbers[pool.prefix] = first + pool.nodes
+            first_block += -(-pool.nodes // self.nodes_per_block)
+        return members
+
+    @cached_property
+    def _faults_by_target(self) -> dict[str, list[Fault]]:
+        found: dict[str, list[Fault]] = {}
+        for fault in self.faults:
+            found.setdefault(fault.target, []).append(fault)
+        return found
+
+    def faults_of(self, member: Member) -> tuple[Fault, ...]:
+        targets = (EVERY, member.block, member.name)
+        return tuple(fault for target in targets for fault in self._faults_by_target.get(target, ()))
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if problem := next(self._problems(), None):
+            raise ValueError(problem)
+        return self
+
+    def _problems(self) -> Iterator[str]:
+        if self.pools and (both := sorted(self.model_fields_set & set(Pool.model_fields))):
+            yield f"with pools, {both[0]} belongs inside each pool"
+        lists: dict[str, Iterable[str]] = {
+            "busy": self.busy,
+            "misaligned": self.misaligned,
+            "notReady": self.not_ready,
+            "overrides": self.overrides,
+        }
+        for key, names in lists.items():
+            yield from (f"{key}: the fleet has no node {name}" for name in names if name not in self.members)
+        for name in self.misaligned:
+            if self.dra or self.members[name].profile.shared_slots:
+                yield f"misaligned: {name} has no device plugin that grants single NICs"
+        for i, fault in enumerate(self.faults):
+            yield from (f"faults[{i}]: {problem}" for problem in self._fault_problems(fault))
+
+    def _fault_problems(self, fault: Fault) -> Iterator[str]:
+        if fault.target == EVERY:
+            hit = list(self.members.values())
+        elif fault.node:
+            hit = [self.members[fault.node]] if fault.node in self.members else []
+        else:
+            hit = [member for member in self.members.values() if member.block == fault.block]
+        if not hit and fault.target != EVERY:
+            yield f"the fleet has no {'node' if fault.node else 'block'} {fault.target}"
+        misfits = [misfit(fault, name) for name in sorted({member.pool.profile for member in hit})]
+        if all(misfits):
+            yield from filter(None, misfits)
+
+
+def misfit(fault: Fault, name: str) -> str | None:
+    """Why machines of this profile cannot have this fault. A fault on every node passes them by."""
+    profile = PROFILES[name]
+    if (fault.rail or 0) >= len(profile.rails):
+        return f"{name} has no rail {fault.rail}; its rails are 0 to {len(profile.rails) - 1}"
+    if fault.kind in _ROCE_ONLY and profile.link != "Ethernet":
+        return f"{fault.kind} needs RoCE, which {name} does not use"
+    return None
+
+
+def parse(text: str | bytes) -> Fleet:
+    try:
+        document = yaml.safe_load(text)
+        if not isinstance(document, dict):
+            raise SimError("expected keys such as profile and nodes")
+        return Fleet.model_validate(document)
+    except yaml.YAMLError as error:
+        raise SimError(f"not YAML: {' '.join(str(error).split())}") from error
+    except ValidationError as error:
+        lines = []
+        for problem in error.errors():
+            place = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in problem["loc"])
+            message = "unknown key" if problem["type"] == "extra_forbidden" else problem["msg"]
+            lines.append(f"{place[1:]}{': ' if place else ''}{message.removeprefix('Value error, ')}")
+        raise SimError("; ".join(lines)) from error

@@ -1,0 +1,182 @@
+"""Starting the simulator, following its fleet file, and stopping it."""
+
+import asyncio
+import importlib.util
+import shutil
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import AsyncExitStack, ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from trainready.api.names import NAMESPACE, SERVICE_ACCOUNT
+from trainready.kube import ApiError, Client, connect
+from trainready.sim import SimError
+from trainready.sim.binaries import binaries, try_lock
+from trainready.sim.controlplane import START_SECONDS, ControlPlane
+from trainready.sim.credentials import write_private
+from trainready.sim.fleet import Fleet, parse
+from trainready.sim.install import install, install_networks, operator_token
+from trainready.sim.kubelet import Kubelets
+from trainready.sim.launcher import Launchers
+from trainready.sim.logs import Logs
+from trainready.sim.mpi_operator import MpiOperator
+from trainready.sim.nodes import Nodes
+from trainready.sim.processes import children
+from trainready.sim.runtime import Runtime
+from trainready.sim.world import World
+
+POLL_SECONDS = 0.1
+_STATE = ".sim-state"
+_PROGRAMS = ("etcd", "kube-apiserver", "kube-scheduler", "kube-controller-manager")
+_OUTPUTS = ("kubeconfig", "operator.kubeconfig", *(f"{program}.pid" for program in _PROGRAMS))
+
+
+def serve(fleet: Path, directory: Path) -> None:
+    """Run until SIGTERM, SIGINT or SIGHUP. `directory/kubeconfig` appears once the cluster is ready."""
+    text = _read(fleet)
+    world = World(_parse(fleet, text))
+    if sys.platform != "linux":
+        raise SimError("the simulator needs Linux")
+    if not all(map(importlib.util.find_spec, ("cryptography", "rattler"))):
+        raise SimError("the simulator needs the sim extra: pip install 'trainready[sim]'")
+    directory = directory.absolute()
+    with _occupied(directory) as state:
+        try:
+            asyncio.run(_until_signalled(fleet, text, world, directory, state))
+        except* SimError as errors:
+            raise SimError(str(errors.exceptions[0])) from None
+        except* ApiError as errors:
+            raise SimError(f"the API server refused the set-up: {errors.exceptions[0]}") from None
+
+
+def _say(message: str) -> None:
+    with suppress(OSError):
+        print(message, file=sys.stderr, flush=True)
+
+
+def _read(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise SimError(f"cannot read {path}: {error.strerror}") from error
+
+
+def _parse(path: Path, text: bytes) -> Fleet:
+    try:
+        return parse(text)
+    except SimError as error:
+        raise SimError(f"{path}: {error}") from error
+
+
+@contextmanager
+def _occupied(directory: Path) -> Iterator[Path]:
+    """Lock the directory, and give a private one inside it. A killed simulator's leavings are cleared."""
+    state = directory / _STATE
+
+    def clear() -> None:
+        for name in _OUTPUTS:
+            (directory / name).unlink(missing_ok=True)
+        shutil.rmtree(state, ignore_errors=True)
+
+    with ExitStack() as stack:
+        try:
+            directory.mkdir(parents=True, exist_ok=True)
+            if not try_lock(stack.enter_context((directory / ".sim-lock").open("w")).fileno()):
+                raise SimError(f"{directory} is in use by another simulator")
+            clear()
+            state.mkdir(mode=0o700)
+            for name in ("bin", "logs"):
+                (directory / name).mkdir(exist_ok=True)
+        except OSError as error:
+            raise SimError(f"cannot use {directory}: {error.strerror}") from error
+        stack.callback(clear)
+        yield state
+
+
+async def _until_signalled(fleet: Path, text: bytes, world: World, directory: Path, state: Path) -> None:
+    task = asyncio.create_task(_run(fleet, text, world, directory, state))
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # Respect nohup.
+            asyncio.get_running_loop().add_signal_handler(number, lambda: task.cancelling() or task.cancel())
+    with suppress(asyncio.CancelledError):
+        await task
+
+
+async def _run(fleet: Path, text: bytes, world: World, directory: Path, state: Path) -> None:
+    programs = await binaries()
+    async with AsyncExitStack() as stack:
+        family = await stack.enter_async_context(children())
+        plane = ControlPlane(programs, directory, state, family, stack.enter_context(ExitStack()))
+        client = await stack.enter_async_context(connect(str(plane.own_kubeconfig)))
+        logs = Logs()
+        await stack.enter_async_context(logs.serving(plane.certificate_file, plane.key_file))
+        group = await stack.enter_async_context(asyncio.TaskGroup())
+
+        group.create_task(plane.etcd())
+        group.create_task(plane.api_server(world.fleet.audit_log))
+        await plane.ready(client)
+        group.create_task(plane.scheduler())
+        await install(client)
+        await install_networks(client, world.fleet)
+        # Only now, or the garbage collector would not know the CRDs until its next discovery, 30 s later.
+        group.create_task(plane.controller_manager())
+
+        kubelets = Kubelets(client, world, logs, Runtime(Launchers(state, family)))
+        group.create_task(kubelets.run())
+        group.create_task(MpiOperator(client, world, kubelets).run())
+        nodes = Nodes(client, world, logs.port)
+        await nodes.sync()
+        await _training_runs(world, kubelets)
+
+        kubectl = directory / "bin" / "kubectl"
+        kubectl.unlink(missing_ok=True)
+        kubectl.symlink_to(programs / "kubectl")
+        operator = plane.kubeconfig(SERVICE_ACCOUNT, await operator_token(client), NAMESPACE)
+        write_private(directory / "operator.kubeconfig", operator)
+        write_private(directory / "kubeconfig", plane.kubeconfig("admin", plane.admin_token))
+        _say(f"{len(world.hosts)} simulated nodes are ready: export KUBECONFIG={directory / 'kubeconfig'}")
+        await _follow(fleet, text, world, client, nodes, kubelets)
+
+
+async def _training_runs(world: World, kubelets: Kubelets) -> None:
+    fleet = world.fleet
+    try:
+        async with asyncio.timeout(START_SECONDS + len(fleet.busy) / 10):
+            for name in {*fleet.busy, *fleet.misaligned} - {*fleet.not_ready}:
+                key = f"default/train-{name}"
+                while (status := kubelets.pods.items.get(key, {}).get("status", {})).get(
+                    "phase"
+                ) != "Running":
+                    if status.get("phase") == "Failed":
+                        raise SimError(f"busy: {name} cannot run its training pod. {status.get('message')}")
+                    await asyncio.sleep(0.05)
+    except TimeoutError:
+        raise SimError("the training pods did not start") from None
+
+
+async def _follow(
+    path: Path, applied: bytes, world: World, client: Client, nodes: Nodes, kubelets: Kubelets
+) -> None:
+    """Act on a text once it has been read twice, so that a file being written is not taken for an edit."""
+    seen = applied
+    while True:
+        await asyncio.sleep(POLL_SECONDS)
+        previous, seen = seen, b""
+        with suppress(SimError):
+            seen = _read(path)
+        if seen != previous or seen == applied:
+            continue
+        applied = seen
+        try:
+            world.apply(_parse(path, seen or _read(path)))
+        except SimError as error:
+            _say(f"Keeping the last good fleet. {error}")
+            continue
+        try:
+            kubelets.review()
+            await install_networks(client, world.fleet)
+            await nodes.sync()
+            _say(f"Applied {path}")
+        except ApiError as error:
+            _say(f"Applied only part of {path}: {error}")
