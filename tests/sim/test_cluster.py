@@ -156,12 +156,8 @@ def test_the_real_launcher_finds_a_slow_rail_and_its_job_is_collected(cluster: C
     ]
     cluster.create(MPI_JOBS, mpi_job("pair", ["gpu-0000", "gpu-0001"], steps))
     log = cluster.launcher_log("pair")
-    rows = {
-        words[0]: words
-        for line in log.splitlines()
-        if " float " in line or "] " in line and " 1048576 " in line
-        for words in [line.split()]
-    }
+    results = [line.split() for line in log.splitlines() if " float " in line or "]  1048576 " in line]
+    rows = {words[0]: words for words in results}
     assert log.count("] exit 0") == len(steps)
     assert float(rows["[ring"][-2]) == pytest.approx(192, rel=0.04)
     assert float(rows["[rail"][-2]) == pytest.approx(24, rel=0.04)

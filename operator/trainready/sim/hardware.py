@@ -125,7 +125,7 @@ def _apply(hardware: Hardware, fault: Fault) -> Hardware:
         case "gdr-off":
             return replace(hardware, gdr=False)
         case "acs-on":
-            return replace(hardware, acs=True)
+            return replace(hardware, acs=not profile.virtual)  # A VM has it on already, and needs it.
         case "iommu-on":
             return replace(hardware, iommu=True)
         case "nic-slow" | "rail-slow":

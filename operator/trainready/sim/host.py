@@ -19,7 +19,7 @@ _DEFAULTS = Override()
 
 # Rises per second. Errors come faster under load.
 _LINK_ERRORS = {"symbol_error": 5, "port_rcv_errors": 2, "rx_symbol_err_phy": 5, "rx_pcs_symbol_err_phy": 5,
-                "rx_crc_errors_phy": 2, "rx_drops": 2}  # fmt: skip
+                "rx_crc_errors_phy": 2, "rx_drops": 50}  # fmt: skip
 _PAUSE_STORM = {"rx_pause_ctrl_phy": 20_000, "rx_prio3_pause": 20_000, "rx_prio3_pause_duration": 500_000}
 _STORM_TRAFFIC = {"np_ecn_marked_roce_packets": 200_000, "np_cnp_sent": 100_000, "rp_cnp_handled": 100_000}
 _ROCE_TRAFFIC = {"np_ecn_marked_roce_packets": 12, "np_cnp_sent": 8, "rp_cnp_handled": 8}

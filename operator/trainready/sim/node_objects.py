@@ -72,7 +72,7 @@ def status(host: Host, fleet: Fleet, kubelet_port: int) -> Json:
 
 
 def padded(node: Json, size: int) -> Json:
-    """Real nodes owe their size to feature labels and their list of images. managedFields repeats each label."""
+    """Real nodes owe their size to feature labels and a list of images. managedFields repeats labels."""
     spare = size - 2 * len(json.dumps(node))
     if spare <= 0:
         return node

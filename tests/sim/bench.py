@@ -1,0 +1,32 @@
+"""Simulated containers without a control plane."""
+
+from random import Random
+from typing import Any
+
+import yaml
+
+from trainready.kube import Json
+from trainready.sim.admission import admit
+from trainready.sim.container import Container, request_of
+from trainready.sim.fleet import parse
+from trainready.sim.podspec import environment
+from trainready.sim.world import World
+
+
+def world(*faults: Json, **fleet: Any) -> World:
+    """Faults that name no target are on gpu-0000."""
+    placed = [fault if fault.keys() & {"node", "block"} else fault | {"node": "gpu-0000"} for fault in faults]
+    return World(parse(yaml.safe_dump({"faults": placed} | fleet)))
+
+
+def start(fleet: World, pod: Json, node: str = "gpu-0000") -> Container:
+    host = fleet.hosts[node]
+    pod["spec"]["nodeName"] = node
+    grant = admit(
+        host.hardware, request_of(pod, host), [c.grant for c in host.containers.values()], Random(0)
+    )
+    container = host.containers[pod["metadata"]["name"]] = Container(pod, host, grant, running=True)
+    container.environ = environment(pod, container.spec, container.address, {})
+    if host.hardware.profile.attachment:
+        container.interfaces = {name: f"net{i}" for i, name in enumerate(grant.nics, 1)}
+    return container
