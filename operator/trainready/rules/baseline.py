@@ -29,6 +29,8 @@ class Baseline:
     gpu_model: str | None = None
     nvlinks: int | None = None
     slots: tuple[Slot, ...] | None = None
+    short: int = 0
+    """NICs that the usual node itself evidently lacks. Its rails are then no guide."""
     other_nics: frozenset[str] = frozenset()
     """The keys of storage, management and spare ports."""
     link_layer: str | None = None
@@ -51,7 +53,7 @@ def learn(hosts: Iterable[HostFacts]) -> Baseline:
     votes: dict[str, Counter[Any]] = {name: Counter() for name in _POLLED}
     boards: Counter[tuple[str | None, ...]] = Counter()
     shapes: Counter[tuple[Slot, ...]] = Counter()
-    best: dict[tuple[Slot, ...], tuple[tuple[int, ...], frozenset[str]]] = {}
+    best: dict[tuple[Slot, ...], tuple[tuple[int, ...], frozenset[str], int]] = {}
     for host in hosts:
         nodes += 1
         shape = own_shape(host)
@@ -65,7 +67,7 @@ def learn(hosts: Iterable[HostFacts]) -> Baseline:
             merit = _merit(host, shape)
             if shape.slots not in best or merit > best[shape.slots][0]:
                 others = frozenset(nic.key for nic in host.nics or ()) - {slot.key for slot in shape.slots}
-                best[shape.slots] = merit, others
+                best[shape.slots] = merit, others, shape.short
 
     usual: dict[str, Any] = {name: winner(tally) for name, tally in votes.items()}
     firmware = votes["firmware"]
@@ -74,7 +76,7 @@ def learn(hosts: Iterable[HostFacts]) -> Baseline:
         usual["gpu_addresses"] = max(_of_usual_size(boards), key=lambda b: (boards[b], str(b)))
     if shapes:
         slots = max(_of_usual_size(shapes), key=lambda s: (shapes[s], best[s][0], str(s)))
-        usual |= {"slots": slots, "other_nics": best[slots][1]}
+        usual |= {"slots": slots, "other_nics": best[slots][1], "short": best[slots][2]}
     return Baseline(nodes=nodes, **usual)
 
 
@@ -110,7 +112,7 @@ def _version(text: str) -> list[int]:
 
 def place(host: HostFacts, baseline: Baseline) -> Shape:
     """The node's NIC on each of like nodes' rails. A node that is built differently goes by its own."""
-    if baseline.slots is None:
+    if baseline.slots is None or baseline.short:
         return own_shape(host)
     if host.nics is None:
         return Shape(baseline.slots, (None,) * len(baseline.slots))

@@ -141,9 +141,9 @@ def _unrequested(
 
 def not_requested(pod: Template, candidates: list[str]) -> Finding:
     field = pod.field("resources.limits")
-    fix = f"Add {candidates[0]} to {field}."
-    if not candidates:
-        fix = f"Add the nodes' RDMA resource to {field}. If they offer none, install an RDMA device plugin."
+    fix = f"Add the nodes' RDMA resource to {field}. If they offer none, install an RDMA device plugin."
+    if candidates:
+        fix = f"Add {candidates[0]} to {field}."
     message = f"{field} asks for no RDMA device, so NCCL would fall back to TCP."
     if pod.host_network:
         message += " hostNetwork alone grants no device; a privileged container gets them all."
