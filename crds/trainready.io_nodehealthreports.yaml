@@ -241,8 +241,6 @@ spec:
                 items:
                   description: A GPU and a compute NIC that serves it.
                   type: object
-                  required:
-                  - gpu
                   properties:
                     gpu:
                       description: The GPU's index, in PCI order.
@@ -305,21 +303,29 @@ spec:
                 description: When the host probe last reported.
                 type: string
                 format: date-time
+              lastTestTime:
+                description: When an active test last gave an answer.
+                type: string
+                format: date-time
               lastPassTime:
                 description: When the node last passed every active test.
                 type: string
                 format: date-time
-              software:
-                description: Identifies its GPU driver and NIC firmware.
+              gpuModel:
+                description: Its GPUs, as the driver names them.
                 type: string
-              passedWith:
-                description: Identifies the tests and software of the last pass.
+              software:
+                description: Its GPU driver and NIC firmware. A change voids the last pass.
                 type: string
               tests:
                 description: Identifies the tests that the findings come from.
                 type: string
               deferred:
                 description: An active test is owed, and runs when the node is idle.
+                type: boolean
+              hasFailed:
+                description: Whether this report has ever held a failure. A taint that it cannot account for waits
+                  for a pass.
                 type: boolean
               overruled:
                 description: The failures that stood when a person removed the taint. Only another one brings it
@@ -532,6 +538,9 @@ spec:
                     problem:
                       description: Why the job measured nothing. Such a job blames nobody.
                       type: string
+                    obstructed:
+                      description: The problem lies on this node, so it is left out of the rest of the run.
+                      type: boolean
               trialsRun:
                 description: That run.
                 type: string
@@ -605,6 +614,9 @@ spec:
                   lastTask:
                     description: The last pod or job that was recorded.
                     type: string
+                  tested:
+                    description: Whether its trials gave an answer.
+                    type: boolean
                   unverified:
                     description: Whether it carried the unverified taint.
                     type: boolean
@@ -616,9 +628,9 @@ spec:
                     description: The last host probe, with its counters and boot ID.
                     type: string
                   earlierHost:
-                    description: The host probe before it, until the two have been compared.
+                    description: The host probe before it, until the run ends.
                     type: string
                   pod:
-                    description: The last pod probe.
+                    description: The pod probe, until the run ends.
                     type: string
         type: object

@@ -38,7 +38,7 @@ spec:
       containers:
         - name: operator
           image: trainready:0.1.0
-          command: [trainready, operator, --health-port, "8081", --metrics-port, "8080"]
+          command: [trainready, operator, --health-port, "8081"]
           # The operator reads its own pod: probes use the same image and pull secrets.
           env:
             - name: POD_NAME
@@ -50,7 +50,6 @@ spec:
                 fieldRef:
                   fieldPath: metadata.namespace
           ports:
-            - {name: metrics, containerPort: 8080}
             - {name: health, containerPort: 8081}
           startupProbe:
             httpGet: {path: /healthz, port: health}

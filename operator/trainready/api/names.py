@@ -19,7 +19,6 @@ OPT_OUT_LABEL = f"{GROUP}/opt-out"
 PASSED_LABEL_PREFIX = f"passed.{GROUP}/"
 
 RUN_ANNOTATION = f"{GROUP}/run"
-RUN_NODES_ANNOTATION = f"{GROUP}/run-nodes"
 HELD_BY_ANNOTATION = f"{GROUP}/held-by"
 IMPAIRED_BY_ANNOTATION = f"{GROUP}/impaired-by"
 

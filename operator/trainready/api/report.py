@@ -38,7 +38,7 @@ class NodeFinding(Finding):
 class GpuNic(Model):
     """A GPU and a compute NIC that serves it."""
 
-    gpu: int
+    gpu: int | None = None
     """The GPU's index, in PCI order."""
     nic: Text | None = None
     """The NIC's RDMA device."""
@@ -122,6 +122,8 @@ class Progress(Model):
     """Why the kubelet refused the pod probe, as `reason: message`."""
     last_task: str | None = None
     """The last pod or job that was recorded."""
+    tested: bool = False
+    """Whether its trials gave an answer."""
     unverified: bool = False
     """Whether it carried the unverified taint."""
 
@@ -132,9 +134,9 @@ class Evidence(Model):
     host: str | None = None
     """The last host probe, with its counters and boot ID."""
     earlier_host: str | None = None
-    """The host probe before it, until the two have been compared."""
+    """The host probe before it, until the run ends."""
     pod: str | None = None
-    """The last pod probe."""
+    """The pod probe, until the run ends."""
 
 
 class ReportStatus(Model):
@@ -153,16 +155,20 @@ class ReportStatus(Model):
     """The areas that tests have covered."""
     last_probe_time: Time | None = None
     """When the host probe last reported."""
+    last_test_time: Time | None = None
+    """When an active test last gave an answer."""
     last_pass_time: Time | None = None
     """When the node last passed every active test."""
-    software: str | None = None
-    """Identifies its GPU driver and NIC firmware."""
-    passed_with: str | None = None
-    """Identifies the tests and software of the last pass."""
+    gpu_model: Text | None = None
+    """Its GPUs, as the driver names them."""
+    software: Text | None = None
+    """Its GPU driver and NIC firmware. A change voids the last pass."""
     tests: str | None = None
     """Identifies the tests that the findings come from."""
     deferred: bool = False
     """An active test is owed, and runs when the node is idle."""
+    has_failed: bool = False
+    """Whether this report has ever held a failure. A taint that it cannot account for waits for a pass."""
     overruled: tuple[str, ...] | None = None
     """The failures that stood when a person removed the taint. Only another one brings it back."""
     node_uid: str | None = None

@@ -75,3 +75,5 @@ class Trial(Model):
     """The telling lines of the launcher's log."""
     problem: Text | None = None
     """Why the job measured nothing. Such a job blames nobody."""
+    obstructed: bool | None = None
+    """The problem lies on this node, so it is left out of the rest of the run."""

@@ -1,0 +1,25 @@
+"""The `trainready` command. Each command imports what it needs when it runs, so that `--help` is quick."""
+
+import typer
+
+from trainready.cli.demo import demo
+from trainready.cli.operator import operator
+from trainready.cli.probe import probe
+from trainready.cli.sim import sim
+
+app = typer.Typer(
+    help="Prove that a Kubernetes GPU cluster is fit to train.",
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+app.command()(demo)
+app.command()(sim)
+app.command()(operator)
+app.command(
+    add_help_option=False, context_settings={"allow_extra_args": True, "ignore_unknown_options": True}
+)(probe)
+
+
+def main() -> None:
+    app(prog_name="trainready")

@@ -95,8 +95,14 @@ class Mirror(Generic[T]):
                     elif event != "BOOKMARK":
                         self._observe(body)
             except ApiError as error:
-                logger.info("Watch of %s broke: %s", self._kind.plural, error)
-                if error.status in (404, 410, 504):
+                if error.status == 404:  # No such kind is served, so there are no such objects.
+                    version = ""
+                    for key in list(self.items):
+                        self.forget(key)
+                    self.synced.set()
+                else:
+                    logger.warning("The watch of %s broke: %s", self._kind.plural, error)
+                if error.status in (410, 504):
                     version = ""
                     self.synced.clear()
             await asyncio.sleep(delay)

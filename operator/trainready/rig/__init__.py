@@ -1,0 +1,1 @@
+"""The test rig: the pods and MPIJobs that measure, and what their state and logs say."""

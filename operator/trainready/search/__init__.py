@@ -1,0 +1,11 @@
+"""From slow groups to their cause: which nodes to test together next, and who is to blame in the end.
+
+The search keeps no state. `plan` and `conclude` work from the results so far, so a restarted operator
+carries on where the last one stopped, and nodes may come and go between calls.
+"""
+
+from trainready.search.conclusion import conclude
+from trainready.search.model import Blame, Cause, Conclusion, Fleet, Group, Member, Result
+from trainready.search.planner import plan
+
+__all__ = ["Blame", "Cause", "Conclusion", "Fleet", "Group", "Member", "Result", "conclude", "plan"]

@@ -1,0 +1,39 @@
+"""One control plane serves all tests in a process. Each test starts from an empty fleet."""
+
+import pytest
+
+from e2e.lab import Lab
+
+
+@pytest.fixture(scope="session")
+def _shared_lab(tmp_path_factory):
+    lab = Lab(tmp_path_factory.mktemp("lab"))
+    try:
+        lab.start()
+        yield lab
+    finally:
+        lab.close()
+
+
+@pytest.fixture
+def bare_lab(_shared_lab):
+    """The test starts the operator that it wants, if any."""
+    seen = len(_shared_lab.log("operator"))
+    yield _shared_lab
+    log = _shared_lab.log("operator")[seen:]
+    _shared_lab.reset()
+    assert "Traceback" not in log, log[log.find("Traceback") - 300 :][:5000]
+
+
+@pytest.fixture
+def lab(bare_lab):
+    bare_lab.use_operator()
+    return bare_lab
+
+
+@pytest.fixture
+def own_lab(tmp_path):
+    """A control plane of its own, not yet started, for a test that damages it."""
+    lab = Lab(tmp_path)
+    yield lab
+    lab.close()

@@ -1,0 +1,133 @@
+"""Apply a check, and the bad nodes are tainted."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from e2e.api import CHECKS, MPI_JOBS, NODES, OUR_PODS, REPORTS
+from e2e.lab import fault, gpu
+
+EXAMPLE = Path(__file__).parents[1] / "healthcheck.yaml"
+
+
+@pytest.mark.parametrize("nodes", [1, 2, 3, 5, 32])
+def test_a_healthy_fleet_is_ready_with_no_finding(lab, nodes):
+    lab.set_fleet(nodes=nodes)
+    assert lab.kubectl("apply", "-f", EXAMPLE).returncode == 0
+
+    waited = lab.kubectl("wait", "--for=condition=Ready", "thc/h100", "--timeout=200s")
+
+    assert waited.returncode == 0, lab.status("h100")
+    status = lab.status("h100")
+    assert status["nodes"]["healthy"] == status["nodes"]["selected"] == nodes
+    assert [finding for finding in status["findings"] if finding["severity"] != "Info"] == []
+    assert (status["lastRun"]["rounds"], status["lastRun"]["mpiJobs"]) == (1, -(-nodes // 8))
+    conditions = {condition["type"]: condition["status"] for condition in status["conditions"]}
+    assert conditions.pop("Reconciling") == conditions.pop("Stalled") == "False"
+    assert conditions.pop("FabricHealthy") == ("True" if nodes > 1 else "Unknown")
+    assert set(conditions.values()) == {"True"} and len(conditions) == 7
+    assert all("passed.trainready.io/h100" in node["metadata"]["labels"] for node in lab.api.items(NODES))
+    assert all(len(json.dumps(report)) < 16 * 1024 for report in lab.api.items(REPORTS))
+
+
+def test_each_fault_taints_its_node_until_it_is_repaired_or_the_check_deleted(lab):
+    faults = [
+        fault("link-speed", 1, rail=2, gbps=100),
+        fault("link-down", 3, rail=0),
+        fault("gdr-off", 5),
+        fault("no-verbs", 7),
+        fault("nic-slow", 9, rail=5, factor=0.5),
+    ]
+    lab.set_fleet(nodes=12, nodesPerBlock=6, faults=faults)
+    untouched = {node["metadata"]["name"]: node for node in lab.api.items(NODES)}
+
+    ready = lab.run(minHealthy=7, remediation={"maxTainted": "50%"})
+
+    expected = {
+        gpu(1): "LinkSpeedLow",
+        gpu(3): "LinkDown",
+        gpu(5): "GDROff",
+        gpu(7): "SocketFallback",
+        gpu(9): "BusBandwidthLow",
+    }
+    assert lab.taints() == expected
+    assert lab.reasons() == {node: [reason] for node, reason in expected.items()}
+    assert [lab.findings()[gpu(n)][0]["rail"] for n in (1, 3, 9)] == [2, 0, 5]
+    assert ready["status"] == "True" and "7 of 12" in ready["message"]
+    for area in ("LinksHealthy", "GPUDirectRDMAActive", "BusBandwidthSufficient"):
+        assert lab.condition(area)["status"] == "False"
+    node = lab.node(gpu(5))
+    conditions = {condition["type"]: condition["status"] for condition in node["status"]["conditions"]}
+    assert (conditions["TrainingReady"], conditions["Ready"]) == ("False", "True")
+    assert node["metadata"]["annotations"]["trainready.io/held-by"] == "check"
+    assert "GDROff" in lab.kubectl("describe", "node", gpu(5)).stdout.partition("Events:")[2]
+
+    lab.change_fleet(faults=faults[:1])
+    lab.run_again()
+    assert lab.taints() == {gpu(1): "LinkSpeedLow"}
+
+    lab.delete()
+    assert lab.api.items(REPORTS) == []
+    lab.wait("the pods to go", lambda: not lab.leftovers())
+    for node in lab.api.items(NODES):
+        before = untouched[node["metadata"]["name"]]
+        assert node["spec"] == before["spec"]
+        assert all(
+            node["metadata"].get(key) == before["metadata"].get(key) for key in ("labels", "annotations")
+        )
+        assert "TrainingReady" not in json.dumps(node["status"])
+
+
+def test_tests_run_pinned_at_low_priority_and_owned_by_the_check(lab):
+    lab.set_fleet(nodes=2)
+    pods, jobs = lab.api.version(OUR_PODS), lab.api.version(MPI_JOBS)
+
+    lab.run()
+
+    made = [pod for kind, pod in lab.api.history(OUR_PODS, pods) if kind == "ADDED"]
+    assert len(made) == 2 * 3 + 2 + 1
+    for pod in made:
+        assert pod["spec"]["priority"] < -10 and pod["spec"]["preemptionPolicy"] == "Never"
+        assert pod["spec"]["automountServiceAccountToken"] is False
+        assert pod["metadata"]["labels"]["trainready.io/check"] == "check"
+        assert "nodeAffinity" in pod["spec"]["affinity"]
+    (job,) = [job for kind, job in lab.api.history(MPI_JOBS, jobs) if kind == "ADDED"]
+    assert job["metadata"]["ownerReferences"][0]["uid"] == lab.api.get(f"{CHECKS}/check")["metadata"]["uid"]
+    worker = job["spec"]["mpiReplicaSpecs"]["Worker"]["template"]["spec"]["containers"][0]
+    assert worker["resources"]["limits"] == {"nvidia.com/gpu": 8, "rdma/ib": 8}
+    assert worker["securityContext"]["capabilities"]["add"] == ["IPC_LOCK"]
+
+
+def test_the_budget_limits_taints_and_closes_the_gate(lab):
+    lab.set_fleet(nodes=6, faults=[fault("link-down", n, rail=n) for n in (1, 2)])
+
+    ready = lab.run(minHealthy=1, remediation={"maxTainted": 1})
+
+    assert len(lab.taints()) == 1
+    assert (ready["status"], ready["reason"]) == ("False", "TaintBudgetExceeded")
+    assert lab.condition("Stalled")["status"] == "True"
+
+    lab.edit(remediation={"maxTainted": 2})
+    assert len(lab.taints()) == 2 and lab.condition()["status"] == "True"
+
+
+def test_a_fault_on_every_node_taints_none(lab):
+    lab.set_fleet(nodes=4, faults=[fault("gdr-off", "*")])
+
+    ready = lab.run(remediation={"maxTainted": "100%"})
+
+    assert (ready["status"], ready["reason"]) == ("False", "SharedFault")
+    assert {finding["reason"] for finding in lab.status()["findings"]} == {"SharedFault", "GDROff"}
+    assert lab.taints() == {} and set(lab.verdicts().values()) == {"Impaired"}
+
+
+def test_deleting_a_check_during_a_run_leaves_nothing(lab):
+    lab.set_fleet(nodes=2, podSeconds=1)
+    lab.create()
+    lab.wait("an MPIJob", lambda: lab.api.items(MPI_JOBS))
+
+    lab.delete()
+
+    lab.wait("the pods to go", lambda: not lab.leftovers())
+    assert lab.api.items(REPORTS) == []

@@ -1,0 +1,58 @@
+"""Take one ingredient out of the rig, and the outcome must change. That shows the simulator can tell."""
+
+import pytest
+
+from e2e.lab import fault, gpu
+
+NO_RING = "from trainready.rig import steps; steps._RING = ()"
+NO_DEBUG = "from trainready.rig import steps; steps._VERBOSE = ()"
+NO_IPC_LOCK = """
+from trainready.rig import pods
+whole = pods.like_the_template
+def without(*arguments):
+    pod = whole(*arguments)
+    pod["containers"][0]["securityContext"]["capabilities"]["add"] = []
+    return pod
+pods.like_the_template = without
+"""
+NO_HOST_VIEW = """
+from trainready.rig import pods
+whole = pods.host_probe
+def without(*arguments):
+    pod = whole(*arguments)
+    pod["spec"]["hostNetwork"] = False
+    container = pod["spec"]["containers"][0]
+    container["volumeMounts"] = [m for m in container["volumeMounts"] if m["name"] != "sys"]
+    container["command"][container["command"].index("--root") + 1] = "/"
+    return pod
+pods.host_probe = without
+"""
+
+CASES = {
+    "Ring": (NO_RING, [fault("nic-slow", 1, rail=3, factor=0.6)], {gpu(1): ["BusBandwidthLow"]}),
+    "NCCL_DEBUG": (NO_DEBUG, [fault("gdr-off", 1)], {gpu(1): ["GDROff"]}),
+    "IPC_LOCK": (NO_IPC_LOCK, [], {}),
+    "host view": (NO_HOST_VIEW, [fault("link-errors", 1, rail=3)], {gpu(1): ["LinkErrors"]}),
+}
+
+
+@pytest.mark.parametrize("ingredient", CASES)
+def test_the_whole_rig_gets_it_right(lab, ingredient):
+    _, faults, right = CASES[ingredient]
+    lab.set_fleet(nodes=2, faults=faults)
+
+    lab.run()
+
+    assert lab.reasons() == right
+
+
+@pytest.mark.parametrize("ingredient", CASES)
+def test_a_sabotaged_rig_does_not(bare_lab, ingredient):
+    prelude, faults, right = CASES[ingredient]
+    bare_lab.set_fleet(nodes=2, faults=faults)
+    bare_lab.use_operator(prelude=prelude)
+
+    bare_lab.run()
+
+    assert bare_lab.reasons() != right
+    assert gpu(0) not in bare_lab.taints()

@@ -1,0 +1,71 @@
+"""`trainready operator`."""
+
+import logging
+import re
+from typing import Annotated
+
+import typer
+
+from trainready.api.names import NAMESPACE, TaintKeys
+from trainready.cli.common import Context, Kubeconfig, fail
+
+_KEY = re.compile(r"([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?", re.ASCII)
+
+
+def _taint_key(key: str) -> str:
+    if not _KEY.fullmatch(key):
+        raise typer.BadParameter(f"{key!r} is not a taint key such as example.com/unhealthy")
+    return key
+
+
+UnhealthyTaint = Annotated[str, typer.Option(help="Taint key for failed nodes.", callback=_taint_key)]
+ImpairedTaint = Annotated[
+    str, typer.Option(help="Taint key for nodes behind a bad switch.", callback=_taint_key)
+]
+UnverifiedTaint = Annotated[
+    str, typer.Option(help="Taint key that new nodes join with.", callback=_taint_key)
+]
+
+
+def operator(
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+    namespace: Annotated[str, typer.Option(envvar="POD_NAMESPACE", help="Where tests run.")] = NAMESPACE,
+    image: Annotated[str | None, typer.Option(help="The probes' image. Default: the operator's own.")] = None,
+    pod_name: Annotated[str | None, typer.Option(envvar="POD_NAME", help="The operator's own pod.")] = None,
+    unhealthy_taint: UnhealthyTaint = TaintKeys.unhealthy,
+    impaired_taint: ImpairedTaint = TaintKeys.impaired,
+    unverified_taint: UnverifiedTaint = TaintKeys.unverified,
+    lease_seconds: Annotated[int, typer.Option(min=2, help="How long a crashed leader is waited for.")] = 15,
+    bind_address: Annotated[str, typer.Option(help="The address that its ports listen on.")] = "0.0.0.0",
+    health_port: Annotated[
+        int | None, typer.Option(min=1, max=65535, help="Serve /healthz and /readyz.")
+    ] = None,
+    verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Log more.")] = False,
+) -> None:
+    """Run the operator, in a cluster or against KUBECONFIG."""
+    taints = TaintKeys(unhealthy_taint, impaired_taint, unverified_taint)
+    if len(set(taints.all)) < len(taints.all):
+        fail("the three taint keys must differ")
+    logging.basicConfig(
+        level=logging.DEBUG if verbose else logging.INFO, format="%(asctime)s %(levelname)s %(message)s"
+    )
+
+    from trainready.controller.main import CannotOperate, operate
+    from trainready.controller.settings import Settings
+
+    settings = Settings(
+        kubeconfig=kubeconfig,
+        context=context,
+        namespace=namespace,
+        image=image,
+        pod_name=pod_name,
+        taints=taints,
+        lease_seconds=lease_seconds,
+        bind_address=bind_address,
+        health_port=health_port,
+    )
+    try:
+        operate(settings)
+    except CannotOperate as error:
+        fail(error)

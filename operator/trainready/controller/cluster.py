@@ -1,0 +1,39 @@
+"""What all checks share: the client, the watches, and the turn to decide."""
+
+import asyncio
+from typing import TYPE_CHECKING, Any
+
+from trainready.controller.fleet import Fleet
+from trainready.controller.lease import Lease
+from trainready.controller.ledger import Ledger
+from trainready.engine.node import Node
+from trainready.kube import Client, Mirror
+from trainready.rig.task import Rig, Task
+
+if TYPE_CHECKING:
+    from trainready.controller.runner import Runner
+
+
+class Cluster:
+    def __init__(self, client: Client, lease: Lease, rig: Rig) -> None:
+        self.client, self.lease, self.rig = client, lease, rig
+        self.runners: dict[str, Runner] = {}
+        """By the check's UID."""
+        self.fleet = Fleet(client, self._node_changed)
+        self.ledger = Ledger(client, rig.namespace, self._task_changed)
+        self.turn = asyncio.Lock()
+        """Held from snapshot to last write, so two checks never take the same node or budget slot."""
+        self.nodes_in_doubt: set[str] = set()
+
+    @property
+    def mirrors(self) -> tuple[Mirror[Any], ...]:
+        return self.fleet.nodes, self.fleet.pods, self.ledger.pods, self.ledger.jobs
+
+    def _node_changed(self, node: Node) -> None:
+        for runner in self.runners.values():
+            runner.node_changed(node)
+
+    def _task_changed(self, task: Task) -> None:
+        for uid, runner in self.runners.items():
+            if uid == task.check_uid or (task.holds_gpus and runner.store.status.run):
+                runner.wake.set()

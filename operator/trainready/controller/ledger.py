@@ -1,0 +1,132 @@
+"""The live tasks of all checks, from watches on our own pods and MPIJobs."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+
+from trainready.api import names
+from trainready.findings import one_line
+from trainready.kube import ApiError, Client, Json, Mirror
+from trainready.kube.kinds import MPI_JOBS, PODS
+from trainready.rig.observe import STUCK_SECONDS, JobState, Live, PodState, job_state, pod_state
+from trainready.rig.task import TASK_LABEL, Task
+
+# The kubelet rotates logs at 10 MiB. A launcher prints well under 1 MiB for a group of 8.
+MAX_LAUNCHER_LOG_BYTES = 8 << 20
+MAX_PROBE_LOG_BYTES = 256 << 10
+PARALLEL_LOG_READS = 16
+
+
+@dataclass(frozen=True, slots=True)
+class _Seen:
+    task_name: str
+    task: Task | None
+    """Set on the object that the task is, not on an MPIJob's pods."""
+    created: datetime
+    state: PodState | JobState
+
+
+def _seen(body: Json, state: PodState | JobState) -> _Seen:
+    metadata = body["metadata"]
+    created = datetime.fromisoformat(metadata["creationTimestamp"])
+    return _Seen(metadata["labels"].get(TASK_LABEL, ""), Task.of(metadata), created, state)
+
+
+class Ledger:
+    def __init__(self, client: Client, namespace: str, changed: Callable[[Task], None]) -> None:
+        self._client, self._namespace, self._changed = client, namespace, changed
+        self._live: dict[str, Live] = {}
+        self._pods: dict[str, dict[str, PodState]] = {}
+        self._dismissed: set[str] = set()
+        """Deleted by us, but still seen by the watch."""
+        self._reads: dict[str, asyncio.Task[None]] = {}
+        self._read_slots = asyncio.Semaphore(PARALLEL_LOG_READS)
+        ours = {"labelSelector": names.CHECK_LABEL}
+        self.pods = Mirror(client, PODS, lambda b: _seen(b, pod_state(b)), self._observe, namespace, **ours)
+        self.jobs = Mirror(
+            client, MPI_JOBS, lambda b: _seen(b, job_state(b)), self._observe, namespace, **ours
+        )
+
+    def of(self, check_uid: str) -> dict[str, Live]:
+        return {name: live for name, live in self._live.items() if live.task.check_uid == check_uid}
+
+    def locked_by_others(self, check_uid: str) -> set[str]:
+        tasks = (live.task for live in self._live.values())
+        return {
+            node for task in tasks if task.check_uid != check_uid and task.holds_gpus for node in task.nodes
+        }
+
+    def _update(self, name: str, **changes: object) -> None:
+        if live := self._live.get(name):
+            self._live[name] = replace(live, **changes)  # type: ignore[arg-type]
+            self._changed(live.task)
+
+    def _observe(self, old: _Seen | None, new: _Seen | None) -> None:
+        seen = new or old
+        assert seen
+        name, state = seen.task_name, seen.state
+        if isinstance(state, PodState):
+            pods = self._pods.pop(name, {}) | {state.name: state}
+            if new is None:
+                del pods[state.name]
+            if pods:
+                self._pods[name] = pods
+        if seen.task and new is None:
+            self._dismissed.discard(name)
+            self._update(name, gone=True)
+            return
+        if seen.task and name not in self._live and name not in self._dismissed:
+            self._live[name] = Live(seen.task, seen.created)
+        if (live := self._live.get(name)) is None:
+            return
+        changes: dict[str, object] = {"pods": self._pods.get(name, {})}
+        if isinstance(state, JobState):
+            changes["job"] = state
+        elif state.role == "launcher" and new is None and live.log is None:
+            changes["gone"] = True
+        elif state.role == "worker" and (new is None or state.disrupted):
+            changes["disturbed"] = live.disturbed or bool(live.speaker and not live.speaker.ended)
+        self._update(name, **changes)
+
+    async def create(self, task: Task, manifest: Json) -> None:
+        mirror, kind = (self.jobs, MPI_JOBS) if task.is_job else (self.pods, PODS)
+        try:
+            mirror.absorb(await self._client.create(kind, manifest))
+        except ApiError as error:
+            if error.transient:
+                raise
+            self._live[task.name] = Live(task, datetime.now(UTC), refused=one_line(str(error), 400))
+
+    async def delete(self, task: Task) -> None:
+        mirror, kind = (self.jobs, MPI_JOBS) if task.is_job else (self.pods, PODS)
+        name = task.name
+        await self._client.delete(kind, name, self._namespace)
+        if f"{self._namespace}/{name}" in mirror.items:
+            self._dismissed.add(name)
+        if read := self._reads.pop(name, None):
+            read.cancel()
+        self._live.pop(name, None)
+        self._changed(task)
+
+    def read_log(self, task: Task, pod: str) -> None:
+        """In the background: one kubelet that does not answer must not hold up the rest."""
+        self._update(task.name, reading=True)
+        self._reads[task.name] = asyncio.create_task(self._read(task, pod))
+
+    async def _read(self, task: Task, pod: str) -> None:
+        limit = MAX_LAUNCHER_LOG_BYTES if task.is_job else MAX_PROBE_LOG_BYTES
+        container = "launcher" if task.is_job else "probe"
+        failing_since, delay = None, 0.1
+        while True:
+            try:
+                async with self._read_slots:
+                    log = await self._client.log(pod, self._namespace, limit, container)
+            except ApiError as error:
+                failing_since = failing_since or time.monotonic()
+                if not error.transient or time.monotonic() - failing_since > STUCK_SECONDS:
+                    return self._update(task.name, log_error=one_line(str(error), 300))
+                await asyncio.sleep(delay := min(delay * 2, 5))
+            else:
+                return self._update(task.name, log=log)

@@ -1,0 +1,113 @@
+"""The operator process: health endpoints, the Lease, and then the watches and Kopf."""
+
+import asyncio
+import logging
+import os
+import secrets
+import signal
+import socket
+from collections.abc import AsyncIterator, Coroutine
+from contextlib import asynccontextmanager
+from typing import Any
+
+from aiohttp import web
+
+from trainready.api.names import DEFAULT_IMAGE
+from trainready.controller.cluster import Cluster
+from trainready.controller.handlers import run_kopf
+from trainready.controller.lease import Lease, LeaseLost
+from trainready.controller.settings import Settings
+from trainready.kube import ApiError, Client, NoCluster, connect
+from trainready.kube.kinds import CHECKS, PODS
+from trainready.rig.task import Rig
+
+logger = logging.getLogger(__name__)
+
+
+class CannotOperate(Exception):
+    """The operator cannot start, or had to stop. The message says why."""
+
+
+@asynccontextmanager
+async def _health_endpoints(settings: Settings, ready: asyncio.Event) -> AsyncIterator[None]:
+    """A replica that waits for the Lease is ready, or a rolling update could never finish."""
+
+    async def alive(_: web.Request) -> web.Response:
+        return web.Response(text="ok")
+
+    async def is_ready(_: web.Request) -> web.Response:
+        return web.Response(text="ok") if ready.is_set() else web.Response(status=503, text="starting")
+
+    application = web.Application()
+    application.add_routes([web.get("/healthz", alive), web.get("/readyz", is_ready)])
+    runner = web.AppRunner(application, access_log=None)
+    await runner.setup()
+    try:
+        if settings.health_port is not None:
+            await web.TCPSite(runner, settings.bind_address, settings.health_port).start()
+        yield
+    finally:
+        await runner.cleanup()
+
+
+async def _rig(client: Client, settings: Settings) -> Rig:
+    """Probes run the operator's own image, so that one `images:` entry in Kustomize moves both."""
+    pod = await client.get(PODS, settings.pod_name, settings.namespace) if settings.pod_name else None
+    spec = pod["spec"] if pod else {"containers": [{"image": DEFAULT_IMAGE}]}
+    own = next((c for c in spec["containers"] if c.get("name") == "operator"), spec["containers"][0])
+    return Rig(
+        image=settings.image or own["image"],
+        pull_secrets=tuple(secret["name"] for secret in spec.get("imagePullSecrets") or ()),
+        namespace=settings.namespace,
+        taints=settings.taints,
+    )
+
+
+async def _until_one_ends(*work: Coroutine[Any, Any, object]) -> None:
+    tasks = [asyncio.create_task(one) for one in work]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+    for task in done:
+        if not task.cancelled():
+            task.result()
+
+
+async def _lead(client: Client, settings: Settings, rig: Rig, stop: asyncio.Event) -> None:
+    identity = f"{settings.pod_name or socket.gethostname()}-{os.getpid()}-{secrets.token_hex(3)}"
+    lease = Lease(client, settings.namespace, identity, settings.lease_seconds)
+    await _until_one_ends(lease.acquire(), stop.wait())
+    if stop.is_set():
+        return
+    logger.info("Leading as %s; probes use %s", identity, rig.image)
+    cluster = Cluster(client, lease, rig)
+    try:
+        watches = (mirror.run() for mirror in cluster.mirrors)
+        await _until_one_ends(run_kopf(cluster, stop), lease.keep(), *watches)
+    finally:
+        await lease.release()
+
+
+async def _operate(settings: Settings) -> None:
+    stop, ready = asyncio.Event(), asyncio.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    async with _health_endpoints(settings, ready), connect(settings.kubeconfig, settings.context) as client:
+        if not await client.serves(CHECKS):
+            raise CannotOperate(
+                "the TrainingHealthCheck CRD is not installed: run `kubectl apply -k manifests/`"
+            )
+        rig = await _rig(client, settings)
+        ready.set()
+        await _lead(client, settings, rig, stop)
+
+
+def operate(settings: Settings) -> None:
+    """Until SIGTERM or Ctrl-C."""
+    try:
+        asyncio.run(_operate(settings))
+    except (ApiError, NoCluster, LeaseLost, OSError) as error:
+        raise CannotOperate(str(error)) from error

@@ -1,0 +1,227 @@
+"""One check's loop: take a snapshot, let the engine decide, carry the decision out."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+
+from trainready import engine
+from trainready.api.names import API_VERSION, CHECK_KIND
+from trainready.api.request import request_of
+from trainready.api.spec import CheckSpec
+from trainready.controller.cluster import Cluster
+from trainready.controller.lease import LeaseLost
+from trainready.controller.store import CheckGone, Store
+from trainready.controller.survey import take_survey
+from trainready.controller.validation import validated
+from trainready.engine import actions
+from trainready.engine.marks import carries_marks
+from trainready.engine.node import Node
+from trainready.engine.state import Check, State, Survey
+from trainready.kube import ApiError, Json
+from trainready.kube.kinds import NODES
+from trainready.kube.marking import apply_mark, post_event
+
+logger = logging.getLogger(__name__)
+
+PARALLEL_REQUESTS = 12
+MAX_RETRY_SECONDS = 10.0
+# Events that arrive while the loop rests are handled in one step. It rests longer when steps are dear.
+REST_SECONDS = (0.03, 2.0)
+REST_PER_WORK = 6
+
+
+class Runner:
+    def __init__(self, cluster: Cluster, body: Json) -> None:
+        self._cluster, self._body = cluster, body
+        self.name, self.uid = body["metadata"]["name"], body["metadata"]["uid"]
+        self.store = Store(cluster.client, self.name, self.uid)
+        self.wake = asyncio.Event()
+        self.spec: CheckSpec | None = None
+        self._problem = ""
+        self._generation = 0
+        self._survey: Survey | None = None
+        self._split: tuple[dict[str, Node], list[Node]] | None = None
+        self._review_at: datetime | None = None
+        self._stirred = False
+        self.leaving = False
+
+    def check_changed(self, body: Json) -> None:
+        """The echo of our own status write is no news."""
+        old, new = self._body["metadata"], body["metadata"]
+        if int(new["resourceVersion"]) > int(old["resourceVersion"]):
+            self._body = body
+            if new["generation"] != old["generation"] or new.get("annotations") != old.get("annotations"):
+                self._stir()
+
+    def node_changed(self, node: Node) -> None:
+        if (
+            self.spec is None
+            or self.spec.node_selector.matches(node.labels)
+            or carries_marks(node, self.name)
+        ):
+            self._split = None
+            self._stir()
+
+    def _stir(self) -> None:
+        self._stirred = True
+        self.wake.set()
+
+    async def run(self) -> None:
+        """Until cancelled. A failed step is tried again from fresh state, so errors only delay a run."""
+        retry = 0.0
+        while True:
+            self.wake.clear()
+            try:
+                decision, work = await self._take_turn(self._decide)
+            except CheckGone:
+                return
+            except LeaseLost:
+                raise
+            except Exception as error:  # noqa: BLE001 (one check's fault must not stop the others)
+                self._report(error)
+                self._stirred = True
+                await asyncio.sleep(retry := min(max(retry * 2, 0.05), MAX_RETRY_SECONDS))
+                continue
+            retry = 0.0
+            await asyncio.sleep(min(max(work * REST_PER_WORK, REST_SECONDS[0]), REST_SECONDS[1]))
+            if not decision.actions:
+                await self._sleep_until(decision.wake_at)
+
+    def _report(self, error: Exception) -> None:
+        if isinstance(error, ApiError):
+            logger.log(logging.DEBUG if error.status == 409 else logging.WARNING, "%s: %s", self.name, error)
+        else:
+            logger.error("%s: a step failed", self.name, exc_info=error)
+
+    async def _sleep_until(self, deadline: datetime | None) -> None:
+        # Timers do not follow a change of the wall clock, so a long wait is taken in pieces.
+        while not self.wake.is_set():
+            left = 60.0 if deadline is None else (deadline - datetime.now(UTC)).total_seconds()
+            if left <= 0:
+                return
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self.wake.wait(), min(left, 60))
+
+    async def leave(self) -> None:
+        """Remove all that the check made. Raises if that did not succeed."""
+        self.leaving = True
+        retain = (self._body.get("spec") or {}).get("remediation", {}).get("onDelete") == "Retain"
+        with suppress(CheckGone):
+            await self._take_turn(lambda state: engine.leave(state, retain=retain))
+
+    def _decide(self, state: State) -> actions.Decision:
+        if self.leaving:
+            raise CheckGone
+        now = datetime.now(UTC)
+        return engine.step(self.spec, state, now) if self.spec else engine.invalid(state, self._problem, now)
+
+    async def _take_turn(self, decide: Callable[[State], actions.Decision]) -> tuple[actions.Decision, float]:
+        cluster = self._cluster
+        for mirror in cluster.mirrors:
+            await mirror.synced.wait()
+        async with cluster.turn:
+            body = self._body
+            await self._refresh(body)
+            state, started = self._snapshot(body), time.monotonic()
+            # Judging 5,000 nodes takes seconds, during which the Lease must still be renewed.
+            decision = await asyncio.to_thread(decide, state)
+            work = time.monotonic() - started
+            for phase in decision.phases:
+                await self._carry_out(phase)
+            self._review_at = decision.review_at
+            return decision, work
+
+    async def _refresh(self, body: Json) -> None:
+        cluster = self._cluster
+        await self.store.refresh()
+        for name in list(cluster.nodes_in_doubt):
+            if node := await cluster.client.get(NODES, name):
+                cluster.fleet.nodes.absorb(node)
+            else:
+                cluster.fleet.nodes.forget(name)
+            cluster.nodes_in_doubt.remove(name)
+            self._split = None
+        if body["metadata"]["generation"] != self._generation:
+            outcome = await validated(cluster.client, cluster.rig, body)
+            self.spec, self._problem = (None, outcome) if isinstance(outcome, str) else (outcome, "")
+            self._generation, self._split, self._stirred = body["metadata"]["generation"], None, True
+
+    def _snapshot(self, body: Json) -> State:
+        cluster = self._cluster
+        if self._stirred:
+            self._stirred, self._review_at, self._split = False, None, None
+        if self._split is None:
+            nodes = cluster.fleet.nodes.items
+            selected = {
+                n: node
+                for n, node in nodes.items()
+                if self.spec and self.spec.node_selector.matches(node.labels)
+            }
+            self._split = selected, [node for name, node in nodes.items() if name not in selected]
+        request = request_of(body["metadata"].get("annotations") or {})
+        return State(
+            check=Check(self.name, self.uid, self._generation, self.store.status, request),
+            nodes=self._split[0],
+            unselected=self._split[1],
+            reports=dict(self.store.reports),
+            live=cluster.ledger.of(self.uid),
+            workloads=dict(cluster.fleet.workloads),
+            locked=cluster.ledger.locked_by_others(self.uid),
+            survey=self._survey,
+            rig=cluster.rig,
+            review_at=self._review_at,
+        )
+
+    async def _carry_out(self, phase: Sequence[actions.Action]) -> None:
+        """One action's failure does not keep the others of its phase from being tried."""
+        pending, errors = iter(phase), []
+
+        async def work() -> None:
+            for action in pending:
+                self._cluster.lease.check()
+                try:
+                    await self._do(action)
+                except ApiError as error:
+                    errors.append(error)
+                    if error.status in (0, 429):
+                        return  # The server is away or overloaded: more requests would not help.
+
+        workers = [work() for _ in range(min(PARALLEL_REQUESTS, len(phase)))]
+        for outcome in [*await asyncio.gather(*workers, return_exceptions=True), *errors]:
+            if isinstance(outcome, BaseException):
+                raise outcome
+
+    async def _do(self, action: actions.Action) -> None:
+        cluster = self._cluster
+        match action:
+            case actions.TakeSurvey(run):
+                assert self.spec
+                self._survey = await take_survey(cluster.client, cluster.rig, self.spec, run)
+            case actions.Create(task, manifest):
+                await cluster.ledger.create(task, manifest)
+            case actions.ReadLog(task, pod):
+                cluster.ledger.read_log(task, pod)
+            case actions.Delete(task):
+                await cluster.ledger.delete(task)
+            case actions.SaveReport(node, report):
+                await self.store.save_report(node, report)
+            case actions.DeleteReport(node):
+                await self.store.delete_report(node)
+            case actions.Mark():
+                cluster.nodes_in_doubt.add(action.node.name)
+                if body := await apply_mark(cluster.client, action):
+                    cluster.fleet.nodes.absorb(body)
+                cluster.nodes_in_doubt.remove(action.node.name)
+            case actions.SaveStatus(status, event):
+                await self.store.save_status(status)
+                if event:
+                    about = {
+                        "apiVersion": API_VERSION,
+                        "kind": CHECK_KIND,
+                        "name": self.name,
+                        "uid": self.uid,
+                    }
+                    await post_event(cluster.client, about, event)

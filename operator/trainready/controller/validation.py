@@ -1,0 +1,61 @@
+"""What the CRD cannot check about a spec: schedules, time zones, and the embedded pod template."""
+
+from pydantic import ValidationError
+
+from trainready.api.spec import CheckSpec
+from trainready.api.status import Stage
+from trainready.kube import ApiError, Client, Json
+from trainready.kube.kinds import PODS
+from trainready.rig.pods import host_probe, pod_probe
+from trainready.rig.task import Rig, Task
+from trainready.rig.template import TemplateError, cut_down, default_template
+
+_BAD_REQUEST, _INVALID = 400, 422
+
+
+async def _refusal(client: Client, pod: Json, *statuses: int) -> str | None:
+    """Other refusals, such as a missing runtime class or Pod Security, are the cluster's and may pass."""
+    try:
+        await client.create(PODS, pod, dryRun="All", fieldValidation="Strict")
+    except ApiError as error:
+        if error.status in statuses:
+            return (
+                str(error).partition("cannot be handled as a Pod: ")[2]
+                or str(error).partition("is invalid: ")[2]
+            )
+        if error.transient:
+            raise
+    return None
+
+
+async def validated(client: Client, rig: Rig, body: Json) -> CheckSpec | str:
+    """The spec, or what is wrong with it, naming the field."""
+    try:
+        spec = CheckSpec.model_validate(body.get("spec") or {})
+    except ValidationError as error:
+        return "; ".join(
+            f"spec.{'.'.join(map(str, problem['loc']))}: {problem['msg'].removeprefix('Value error, ')}"
+            for problem in error.errors()
+        )
+    if spec.template is not None:
+        # The API server keeps unknown fields inside an embedded template, so typos have got this far.
+        if unknown := spec.template.keys() - {"metadata", "spec"}:
+            return f"spec.template: unknown field {min(unknown)!r}; a pod template has metadata and spec"
+        metadata = spec.template.get("metadata") or {}
+        if not isinstance(metadata, dict):
+            return "spec.template.metadata: must be an object"
+        whole = spec.template | {"metadata": metadata | {"name": "template", "namespace": rig.namespace}}
+        if refusal := await _refusal(client, whole, _BAD_REQUEST):
+            return f"spec.template: {refusal}"
+    try:
+        template = cut_down(spec.template or default_template({}, 0, {}), spec.nccl.env)
+    except TemplateError as error:
+        return str(error)
+    task = Task(body["metadata"]["name"], body["metadata"]["uid"], "", Stage.POD_PROBE, ("node",))
+    for field, pod in (
+        ("spec.template" if spec.template else "spec.nccl.env", pod_probe(rig, task, spec, template)),
+        ("spec.hostProbe", host_probe(rig, task, spec, spec.host_probe.runtime_class_name)),
+    ):
+        if refusal := await _refusal(client, pod, _BAD_REQUEST, _INVALID):
+            return f"{field}: {refusal}"
+    return spec

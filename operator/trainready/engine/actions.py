@@ -1,0 +1,90 @@
+"""What `step` returns."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from trainready.api.report import ReportStatus
+from trainready.api.status import CheckStatus
+from trainready.engine.node import Node
+from trainready.rig.task import Json, Task
+
+
+@dataclass(frozen=True)
+class TakeSurvey:
+    run: str | None
+
+
+@dataclass(frozen=True)
+class Create:
+    task: Task
+    manifest: Json
+
+
+@dataclass(frozen=True)
+class ReadLog:
+    task: Task
+    pod: str
+
+
+@dataclass(frozen=True)
+class Delete:
+    task: Task
+
+
+@dataclass(frozen=True)
+class SaveReport:
+    node: str
+    status: ReportStatus
+
+
+@dataclass(frozen=True)
+class DeleteReport:
+    node: str
+
+
+@dataclass(frozen=True)
+class Event:
+    reason: str
+    message: str
+    warning: bool = False
+
+
+@dataclass(frozen=True)
+class Mark:
+    """Change a node, unless it has changed since it was read."""
+
+    node: Node
+    taints: tuple[Mapping[str, Any], ...]
+    held_by: tuple[str, ...]
+    impaired_by: tuple[str, ...]
+    labels: Mapping[str, str | None]
+    """Only the labels that change. None removes one."""
+    condition: tuple[str, str] | None
+    message: str = ""
+    event: Event | None = None
+
+
+@dataclass(frozen=True)
+class SaveStatus:
+    status: CheckStatus
+    event: Event | None = None
+
+
+Action = TakeSurvey | Create | ReadLog | Delete | SaveReport | DeleteReport | Mark | SaveStatus
+
+
+@dataclass(frozen=True)
+class Decision:
+    """The actions within a phase may run together. A phase starts only when the one before has succeeded."""
+
+    phases: Sequence[Sequence[Action]] = ()
+    wake_at: datetime | None = None
+    """When to step again if nothing happens before."""
+    review_at: datetime | None = None
+    """For the next state, once every action has succeeded."""
+
+    @property
+    def actions(self) -> list[Action]:
+        return [action for phase in self.phases for action in phase]

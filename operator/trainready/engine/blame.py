@@ -1,0 +1,217 @@
+"""The end of the trials: the search's conclusion as findings, measurements and history."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from trainready.api.report import NodeFinding, PastRun, ReportStatus
+from trainready.api.trial import Purpose
+from trainready.engine.probes import Reports, not_measured
+from trainready.engine.standing import as_node_finding, merge, with_severities, worst
+from trainready.engine.trials import Trials
+from trainready.findings import Assessment, Finding, Reason, Scope, finding, one_line
+from trainready.rules.trials import drift, rate, tally
+from trainready.search import Blame, Cause, Conclusion, conclude
+
+HISTORY_RUNS = 12
+
+_CLEARED_BY_A_PASS = frozenset({Reason.BUS_BANDWIDTH_LOW, Reason.NCCL_FAILED})
+
+
+def _listed(names: list[str] | tuple[str, ...]) -> str:
+    return ", ".join(names[:4]) + (f" and {len(names) - 4} more" if len(names) > 4 else "")
+
+
+def _rail_clause(trials: Trials, blame: Blame, device: str | None) -> str:
+    readings = [
+        reading
+        for result in blame.evidence
+        for reading in next(iter(trials.jobs[result.job].values())).rails
+        if reading.rail in blame.rails
+    ]
+    if not readings:
+        return ""
+    which = f"Rail {blame.rails[0]}" if len(blame.rails) == 1 else f"Rails {', '.join(map(str, blame.rails))}"
+    if trials.pool.layout.fabric == "EFA":
+        which = f"The GPU whose NICs start at {which.lower()}"
+    elif device and blame.cause is not Cause.RAIL_SWITCH:
+        which = f"{which} ({device})"
+    clause = f". {which} alone reached {rate(max(reading.bus_bandwidth or 0 for reading in readings))}"
+    written = max((reading.write_bandwidth or 0 for reading in readings), default=0)
+    return clause + (f", and ib_write_bw {written * 8:.0f}Gb/s" if written else "")
+
+
+def _describe(trials: Trials, blame: Blame, name: str) -> NodeFinding:
+    steps = [trials.worst_step(next(iter(trials.jobs[result.job].values()))) for result in blame.evidence[:8]]
+    figure = max((best for (good, _, _), _, best in steps if best and not good), default=None)
+    floor = rate(steps[0][1])
+    seen = f"reached {rate(figure)}, under {floor}" if figure else f"fell under {floor} on many tries"
+    seen = "crashed or hung" if blame.crashed else seen
+    entries = trials.pool.state.reports[name].gpu_nic_map
+    device = ",".join(entry.nic for entry in entries if entry.rail in blame.rails and entry.nic) or None
+    rails = _rail_clause(trials, blame, device)
+    partners = _listed(sorted({other for result in blame.evidence for other in result.members} - {name}))
+    place = (
+        f"block {blame.blocks[0]}" if blame.blocks else f"{len(blame.nodes)} nodes ({_listed(blame.nodes)})"
+    )
+    of_a_node = Reason.NCCL_FAILED if blame.crashed else Reason.BUS_BANDWIDTH_LOW
+    reason, message = {
+        Cause.NODE: (of_a_node, f"Paired with good nodes ({partners}), the ring {seen}{rails}"),
+        Cause.EVERY_NODE: (of_a_node, f"No pair of nodes passed: the ring {seen}{rails}"),
+        Cause.NODE_OR_SWITCH: (
+            of_a_node,
+            (
+                f"{f'With {partners}' if partners else 'Looped through its own NICs'} the ring {seen}{rails}. "
+                "This node or a switch may be the cause: too few idle partners to tell"
+            ),
+        ),
+        Cause.RAIL_SWITCH: (Reason.RAIL_SLOW, f"Every ring through {place} {seen}{rails}"),
+        Cause.UPLINK: (Reason.UPLINK_SLOW, f"Rings within {place} pass, but with other nodes they {seen}"),
+        Cause.ONE_OF_THE_UPLINKS: (
+            Reason.UPLINK_SLOW,
+            (
+                f"Rings between {_listed(blame.blocks) or 'some nodes'} {seen}, and pass within each. "
+                "The uplink of any of them may be the cause"
+            ),
+        ),
+    }[blame.cause]
+    rail = blame.rails[0] if len(blame.rails) == 1 else None
+    details = {
+        "rail": rail,
+        "device": device if reason is of_a_node else None,
+        "block": blame.blocks[0]
+        if blame.blocks and blame.cause in (Cause.RAIL_SWITCH, Cause.UPLINK)
+        else None,
+        "observed": rate(figure) if figure and not blame.crashed else None,
+        "expected": None if blame.crashed else floor,
+    }
+    ambiguous = blame.cause in (Cause.NODE_OR_SWITCH, Cause.ONE_OF_THE_UPLINKS)
+    return as_node_finding(finding(reason, message, **details)).but(ambiguous=ambiguous or None)
+
+
+def _uneven_paths(conclusion: Conclusion) -> Iterator[tuple[str, Finding]]:
+    tries = sum(result.good + result.bad for result in conclusion.uneven_paths)
+    bad = sum(result.bad for result in conclusion.uneven_paths)
+    message = f"{bad} of {tries} tries across blocks were slow and the rest fast, among nodes that pass"
+    for name in {name for result in conclusion.uneven_paths for name in result.members}:
+        yield name, finding(Reason.ECMP_IMBALANCE, message)
+
+
+def _measured(trials: Trials, name: str, report: ReportStatus) -> ReportStatus:
+    own, floors = trials.measured[name], trials.floors
+    first = trials.pool.spec.nccl.collectives[0]
+    rings = [(s.best, t) for t in own for s in t.together if s.collective is first and s.best is not None]
+    ring, trial = max(rings, key=lambda entry: entry[0], default=(None, own[0]))
+    floor = floors.together(first, across_blocks=trials.crosses_blocks(trial.members))
+    alone = max((t.alone.best for t in own if t.alone and t.alone.best), default=None)
+    return report.but(
+        measurements=report.measurements.but(
+            bus_bandwidth=ring,
+            expected_bus_bandwidth=round(floor, 1) if ring is not None and floor else None,
+            node_bus_bandwidth=alone,
+            expected_node_bus_bandwidth=round(floors.node, 1) if alone and floors.node else None,
+        )
+    )
+
+
+def _decided(trials: Trials, conclusion: Conclusion, name: str) -> frozenset[Reason]:
+    if name not in conclusion.passed:
+        return frozenset()
+    decided = set(_CLEARED_BY_A_PASS)
+    if any(trial.together for trial in trials.measured[name]):
+        decided.add(Reason.RAIL_SLOW)
+        if trials.block(name) is None or trials.block(name) in conclusion.sound_uplinks:
+            decided.add(Reason.UPLINK_SLOW)
+    return frozenset(decided)
+
+
+def _why_no_answer(trials: Trials, name: str, assessment: Assessment) -> str | None:
+    if any(found.fails for found in assessment.findings):
+        return None
+    if Reason.BUS_BANDWIDTH_LOW not in assessment.decided:
+        void = next(
+            (trial.problem for trial in reversed(trials.recorded.get(name, ())) if trial.problem), None
+        )
+        return trials.obstacle(name) or void or "too few idle partners to settle it"
+    if Reason.GDR_OFF not in assessment.decided:
+        return "NCCL's log has no `via NET` line for this node, so GPUDirect RDMA is unconfirmed"
+    return None
+
+
+def judge_trials(trials: Trials) -> Reports:
+    if not trials.subjects:
+        return {}
+    spec, state, run, now = trials.pool.spec, trials.pool.state, trials.run, trials.now
+    conclusion = conclude(trials.fleet, trials.results)
+    found: dict[str, list[Finding]] = defaultdict(list)
+    for blame in conclusion.blames:
+        for name in blame.nodes:
+            found[name].append(_describe(trials, blame, name))
+    for name, uneven in _uneven_paths(conclusion):
+        found[name].append(uneven)
+
+    # A partner that did not pass is judged by a run of its own.
+    doubtful = (trials.measured.keys() - conclusion.passed) - trials.subjects
+    blamed = {name for blame in conclusion.blames for name in blame.nodes}
+    reports = {
+        name: state.reports[name].but(deferred=True, last_pass_time=None)
+        for name in doubtful
+        if name in blamed or trials.fleet.members[name].faulty
+    }
+    for name in trials.subjects:
+        report = state.reports[name]
+        progress = report.progress
+        assert progress
+        assessment = trials.own.get(name, Assessment())
+        assessment |= Assessment(tuple(found[name]), _decided(trials, conclusion, name))
+        problem = _why_no_answer(trials, name, assessment)
+        if problem and not state.idle(name, now):
+            continue  # It was taken for other work, and is tested when it is idle again.
+        if problem:
+            progress = progress.but(problem=one_line(problem), problem_stage=run.stage)
+            assessment = Assessment(not_measured(f"NCCL test: {problem}").findings)
+            reports[name] = merge(spec, run, name, report.but(progress=progress), assessment, now)
+            continue
+        report = merge(spec, run, name, _measured(trials, name, report), assessment, now)
+        past = PastRun(
+            run=run.id,
+            time=run.start_time,
+            reasons=tuple(dict.fromkeys(f.reason for f in report.findings if f.fails and f.run == run.id)),
+            bus_bandwidth=report.measurements.bus_bandwidth,
+            unsteady=name in conclusion.struck or None,
+        )
+        history = (*(old for old in report.history if old.run != run.id), past)[-HISTORY_RUNS:]
+        if drifting := drift(history):
+            stamped = [
+                f.but(node=name, stage=run.stage, run=run.id) for f in with_severities(spec, [drifting])
+            ]
+            report = report.but(findings=worst([*report.findings, *stamped]))
+        reports[name] = report.but(
+            history=history,
+            last_test_time=now.replace(microsecond=0),
+            progress=progress.but(tested=True),
+        )
+    return reports
+
+
+def judge_fleet_wide(trials: Trials) -> Reports:
+    """Every smaller group has passed by now, so a failure here belongs to the fabric as a whole."""
+    reports: Reports = {}
+    for name, recorded in trials.recorded.items():
+        trial = next((t for t in reversed(recorded) if t.purpose is Purpose.FLEET_WIDE), None)
+        if trial is None:
+            continue
+        assessment = not_measured(f"Fleet-wide test: {trial.problem}")
+        if trial.together:
+            step, floor = trial.together[0], trials.fleet_wide_floor
+            seen = f"reached {rate(step.best)}, under {rate(floor)}" if step.best else "crashed or hung"
+            low = finding(
+                Reason.BUS_BANDWIDTH_LOW if step.best else Reason.NCCL_FAILED,
+                f"An all-reduce over every healthy node {seen}, though smaller groups pass",
+                scope=Scope.FABRIC,
+                fix="Check the spine switches, their links and their routing.",
+            )
+            failures = () if tally(step, floor)[0] else (as_node_finding(low).but(ambiguous=True),)
+            assessment = Assessment(failures, _CLEARED_BY_A_PASS)
+        report = trials.pool.state.reports[name]
+        reports[name] = merge(trials.pool.spec, trials.run, name, report, assessment, trials.now)
+    return reports

@@ -1,0 +1,30 @@
+"""Probe facts as a report stores them.
+
+They stay packed until a rule needs them: as objects, 5,000 nodes' facts would not fit the operator's memory.
+"""
+
+import base64
+import zlib
+from typing import TypeVar
+
+from trainready.findings import Model
+
+F = TypeVar("F", bound=Model)
+
+MAX_PACKED_BYTES = 5000
+MAX_UNPACKED_BYTES = 1 << 20
+
+
+def pack(facts: Model) -> str:
+    return base64.b64encode(zlib.compress(facts.model_dump_json(exclude_defaults=True).encode())).decode()
+
+
+def unpack(kind: type[F], packed: str | None) -> F | None:
+    """Damaged evidence is no evidence: the next probe replaces it."""
+    if not packed:
+        return None
+    try:
+        text = zlib.decompressobj().decompress(base64.b64decode(packed), MAX_UNPACKED_BYTES)
+        return kind.model_validate_json(text)
+    except (ValueError, zlib.error):
+        return None

@@ -1,0 +1,183 @@
+"""Recording finished tasks. A result reaches its reports first, and only then is its task deleted."""
+
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from typing import TypeVar
+
+from pydantic import ValidationError
+
+from trainready.api.report import Progress, ReportStatus
+from trainready.api.spec import CheckSpec
+from trainready.api.status import Run, Stage
+from trainready.api.trial import Trial
+from trainready.api.units import seconds
+from trainready.engine.actions import Delete, ReadLog
+from trainready.engine.evidence import MAX_PACKED_BYTES, pack, unpack
+from trainready.engine.pools import Pool, pools
+from trainready.engine.schedule import NEVER, wants_tests
+from trainready.engine.state import State
+from trainready.facts.host import HostFacts
+from trainready.facts.pod import PodFacts
+from trainready.findings import Model, one_line
+from trainready.rig.observe import Ending, Live, ending
+from trainready.rig.transcript import read_transcript, void_trial
+from trainready.rules.host import carry_over
+
+F = TypeVar("F", bound=Model)
+
+MAX_ATTEMPTS = 3
+
+
+@dataclass
+class Harvest:
+    reports: dict[str, ReportStatus] = field(default_factory=dict)
+    reads: list[ReadLog] = field(default_factory=list)
+    deletes: list[Delete] = field(default_factory=list)
+    wake_at: datetime = NEVER
+
+
+def harvest(spec: CheckSpec, state: State, now: datetime) -> Harvest:
+    run, result = state.check.status.run, Harvest()
+    timeout = timedelta(seconds=seconds(spec.nccl.timeout))
+    pool_of: dict[str, Pool] = {}
+    for live in state.live.values():
+        task = live.task
+        if not run or (task.run, task.stage, task.round) != (
+            run.id,
+            run.stage,
+            run.round if task.is_job else 0,
+        ):
+            result.deletes.append(Delete(task))
+            continue
+        end = ending(live, timeout, now)
+        if isinstance(end, datetime):
+            if not (taken := _taken_away(state, live, now)):
+                result.wake_at = min(result.wake_at, end)
+                continue
+            end = taken
+        if end.read_log and live.log is None and live.speaker:
+            if not live.reading:
+                result.reads.append(ReadLog(task, live.speaker.name))
+            continue
+        present = [name for name in task.nodes if name in state.nodes]
+        if task.is_job and present:
+            pool_of = pool_of or {name: pool for pool in pools(spec, state) for name in pool.names}
+            trials = _trials(state, live, end, pool_of[present[0]].gpus, now)
+            for name in present:
+                if report := state.reports.get(name):
+                    result.reports[name] = _with_trial(report, run, trials[name])
+        elif present:
+            result.reports[present[0]] = _with_probe(spec, state, run, live, end, now)
+        result.deletes.append(Delete(task))
+    return result
+
+
+def _taken_away(state: State, live: Live, now: datetime) -> Ending | None:
+    """Training comes first: a test gives way as soon as one of its nodes is wanted or gone."""
+    for name in live.task.nodes:
+        if name not in state.nodes or state.nodes[name].unreachable(now):
+            return Ending(problem=f"{name} went away during the test", disrupted=True)
+        if live.task.holds_gpus and not state.idle(name, now):
+            return Ending(problem=f"{name} was taken for other work during the test", disrupted=True)
+    return None
+
+
+def _trials(state: State, live: Live, end: Ending, gpus: int, now: datetime) -> dict[str, Trial]:
+    task, problem = live.task, end.problem
+    if end.read_log:
+        trials = read_transcript(task, live.log or "", gpus)
+        first = trials[task.nodes[0]]
+        steady = all(not step.crashes for step in first.together) and not first.problem
+        taken = _taken_away(state, live, now)
+        if not steady and (live.disturbed or taken):
+            problem = "a worker was preempted or deleted during the test"
+        elif not first.problem:
+            return trials
+        problem = problem or first.problem
+    void = void_trial(task, problem or "it gave no result")
+    return {name: void.but(obstructed=True) if name in end.culprits else void for name in task.nodes}
+
+
+def _with_trial(report: ReportStatus, run: Run, trial: Trial) -> ReportStatus:
+    earlier = report.trials if report.trials_run == run.id else ()
+    if any(known.job == trial.job for known in earlier):
+        return report
+    return report.but(trials=(*earlier, trial), trials_run=run.id)
+
+
+def _enrolled(state: State, run: Run, name: str, now: datetime) -> tuple[ReportStatus, Progress]:
+    node, report = state.nodes[name], state.reports.get(name)
+    if report is None or report.node_uid != node.uid:
+        report = ReportStatus(node_uid=node.uid, tests=run.tests)
+    if report.progress and report.progress.run == run.id:
+        return report, report.progress
+    active = wants_tests(state, run, name, now)
+    gated = node.taint(state.rig.taints.unverified) is not None
+    progress = Progress(run=run.id, active=active, unverified=gated)
+    if gated and not (report.progress and report.progress.unverified):
+        report = report.but(last_pass_time=None)  # Whoever set the taint wants a new test.
+    return report.but(boot_id=node.boot_id), progress
+
+
+def _facts(kind: type[F], log: str) -> F | str:
+    """The probe's facts, or what is wrong with its output. Warnings may come before them."""
+    lines = [line for line in log.splitlines() if line.strip()]
+    for line in reversed(lines[-20:]):
+        try:
+            return kind.model_validate_json(line)
+        except ValidationError:
+            continue
+    return f"printed no facts; its log ends: {one_line(lines[-1], 200)}" if lines else "printed nothing"
+
+
+def _with_probe(
+    spec: CheckSpec, state: State, run: Run, live: Live, end: Ending, now: datetime
+) -> ReportStatus:
+    task, name = live.task, live.task.nodes[0]
+    report, progress = _enrolled(state, run, name, now)
+    if progress.last_task == task.name or task.stage in progress.finished:
+        return report
+    problem = end.problem
+    if not problem:
+        stored = _store(state, name, report, task.stage, live.log or "", now)
+        if isinstance(stored, str):
+            problem = f"pod {task.name} {stored}"
+        else:
+            report = stored
+    progress = progress.but(last_task=task.name, attempts=progress.attempts + 1 if problem else 0)
+    if problem and not end.culprits and progress.attempts < MAX_ATTEMPTS:
+        return report.but(progress=progress)
+    if problem:
+        progress = progress.but(
+            problem=one_line(problem), problem_stage=task.stage, rejection=end.rejection, attempts=0
+        )
+    block = state.nodes[name].block(spec.fabric.block_label)
+    return report.but(progress=progress.but(finished=(*progress.finished, task.stage)), block=block)
+
+
+def _store(
+    state: State, name: str, report: ReportStatus, stage: Stage, log: str, now: datetime
+) -> ReportStatus | str:
+    facts = _facts(PodFacts, log) if stage is Stage.POD_PROBE else _facts(HostFacts, log)
+    if isinstance(facts, str):
+        return facts
+    if isinstance(facts, HostFacts):
+        facts = carry_over(facts, unpack(HostFacts, report.evidence.host))
+        if facts.kubelet is None and state.survey:
+            facts = facts.but(kubelet=state.survey.kubelets.get(name))
+    packed = pack(facts)
+    if len(packed) > MAX_PACKED_BYTES:
+        return f"printed more facts than a report can hold ({len(packed)} bytes when packed)"
+    if not isinstance(facts, HostFacts):
+        return report.but(evidence=report.evidence.but(pod=packed), last_test_time=now.replace(microsecond=0))
+    software = one_line(facts.software) if facts.software else report.software
+    if report.software not in (None, software):
+        report = report.but(
+            last_pass_time=None, deferred=report.deferred or report.last_pass_time is not None
+        )
+    return report.but(
+        evidence=report.evidence.but(host=packed, earlier_host=report.evidence.host),
+        last_probe_time=now.replace(microsecond=0),
+        software=software,
+        gpu_model=next((gpu.model for gpu in facts.gpus if gpu.model), report.gpu_model),
+    )

@@ -1,0 +1,107 @@
+"""The few fields of a Node that the engine needs."""
+
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from typing import Any
+
+from trainready.api import names
+from trainready.facts.resources import GPU_RESOURCE, quantity
+
+BOOT_GRACE = timedelta(minutes=3)
+UPGRADE_LABEL = "nvidia.com/gpu-driver-upgrade-state"
+# The last two are queues: the node still runs its old driver.
+_NOT_UPGRADING = ("", "upgrade-done", "upgrade-failed", "upgrade-required")
+
+# Each names the nodes that share leaf switches. The first one that a node has is used.
+BLOCK_LABELS = (
+    "topology.trainready.io/block",
+    "ib.coreweave.cloud/leafgroup",
+    "backend.coreweave.cloud/leafgroup",
+    "oci.oraclecloud.com/rdma.local_block_id",
+    "cloud.google.com/gce-topology-subblock",
+    "topology.k8s.aws/network-node-layer-3",
+    "topology.nebius.com/tier-1",
+    "fabric.topograph.run/tier-0",
+    "network.topology.nvidia.com/leaf",
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    name: str
+    uid: str
+    ready_since: datetime | None
+    """None while it is not Ready."""
+    labels: Mapping[str, str]
+    offered: Mapping[str, int]
+    """Allocatable extended resources and huge pages."""
+    taints: tuple[Mapping[str, Any], ...] = ()
+    held_by: tuple[str, ...] = ()
+    impaired_by: tuple[str, ...] = ()
+    cordoned: bool = False
+    boot_id: str | None = None
+    condition: tuple[str, str] | None = None
+    """Status and reason of TrainingReady."""
+    resource_version: str = field(default="", compare=False)
+
+    def taint(self, key: str) -> Mapping[str, Any] | None:
+        return next((t for t in self.taints if t["key"] == key and t["effect"] == "NoSchedule"), None)
+
+    def block(self, label: str | None) -> str | None:
+        if label:
+            return self.labels.get(label) or None
+        return next((self.labels[known] for known in BLOCK_LABELS if self.labels.get(known)), None)
+
+    @property
+    def settles_at(self) -> datetime | None:
+        """When a node that is Ready without GPUs has had time enough to start its driver and plugins."""
+        return (
+            self.ready_since + BOOT_GRACE if self.ready_since and not self.offered.get(GPU_RESOURCE) else None
+        )
+
+    def unreachable(self, now: datetime) -> str | None:
+        """Why not even the host probe should run."""
+        if self.ready_since is None:
+            return "The node is not Ready"
+        if self.labels.get(UPGRADE_LABEL, "") not in _NOT_UPGRADING:
+            return "The node's GPU driver is being upgraded"
+        if (settles_at := self.settles_at) and now < settles_at:
+            return "The node has just started, and offers no GPU yet"
+        return None
+
+    def out_of_service(self, now: datetime) -> str | None:
+        """Why no active test should run."""
+        return self.unreachable(now) or ("The node is cordoned" if self.cordoned else None)
+
+
+def _names(annotation: str | None) -> tuple[str, ...]:
+    return tuple(name for name in (annotation or "").split(",") if name)
+
+
+def node_of(body: Mapping[str, Any]) -> Node:
+    metadata, spec, status = body["metadata"], body.get("spec") or {}, body.get("status") or {}
+    annotations = metadata.get("annotations") or {}
+    conditions = {condition["type"]: condition for condition in status.get("conditions") or ()}
+    ready, ours = conditions.get("Ready", {}), conditions.get(names.NODE_CONDITION)
+    since = ready.get("lastTransitionTime") or metadata["creationTimestamp"]
+    return Node(
+        name=metadata["name"],
+        uid=metadata["uid"],
+        ready_since=datetime.fromisoformat(since) if ready.get("status") == "True" else None,
+        # Thousands of nodes carry the same hundred labels.
+        labels={sys.intern(k): sys.intern(v) for k, v in (metadata.get("labels") or {}).items()},
+        offered={
+            sys.intern(resource): int(quantity(amount))
+            for resource, amount in (status.get("allocatable") or {}).items()
+            if "/" in resource or resource.startswith("hugepages-")
+        },
+        taints=tuple(spec.get("taints") or ()),
+        held_by=_names(annotations.get(names.HELD_BY_ANNOTATION)),
+        impaired_by=_names(annotations.get(names.IMPAIRED_BY_ANNOTATION)),
+        cordoned=bool(spec.get("unschedulable")),
+        boot_id=(status.get("nodeInfo") or {}).get("bootID") or None,
+        condition=(ours["status"], ours.get("reason", "")) if ours else None,
+        resource_version=metadata["resourceVersion"],
+    )

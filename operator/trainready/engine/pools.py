@@ -1,0 +1,110 @@
+"""Like nodes, and what is usual among them."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+from trainready.api.report import ReportStatus
+from trainready.api.spec import CheckSpec
+from trainready.engine.evidence import unpack
+from trainready.engine.node import Node
+from trainready.engine.state import State, Survey
+from trainready.facts.host import HostFacts
+from trainready.facts.layout import Layout
+from trainready.facts.resources import is_gpu, requested
+from trainready.rig.task import Json
+from trainready.rig.template import cut_down, default_template
+from trainready.rules.baseline import Baseline, layout, learn
+
+# What is usual shows in a sample, which keeps a retest of one node in 5,000 cheap.
+SAMPLE = 64
+
+Likeness = tuple[str | None, str | None]
+
+
+def likeness(node: Node, report: ReportStatus | None) -> Likeness:
+    """GPU model and instance type. Counts and speeds play no part, since those are what is judged."""
+    model = node.labels.get("nvidia.com/gpu.product") or (report.gpu_model if report else None)
+    return model, node.labels.get("node.kubernetes.io/instance-type")
+
+
+@lru_cache(maxsize=16)
+def _usual(packed: tuple[str, ...]) -> tuple[Baseline, Layout]:
+    hosts = [host for one in packed if (host := unpack(HostFacts, one))] or [HostFacts(probe="host")]
+    baseline = learn(hosts)
+    fullest = max(hosts, key=lambda host: (len(host.gpus), len(host.nics or ())))
+    return baseline, layout(fullest, baseline)
+
+
+@dataclass(frozen=True)
+class Pool:
+    spec: CheckSpec
+    state: State
+    names: list[str]
+
+    @cached_property
+    def _sample(self) -> list[str]:
+        reports = self.state.reports
+        probed = sorted(name for name in self.names if name in reports and reports[name].evidence.host)
+        return probed[:: max(1, -(-len(probed) // SAMPLE))]
+
+    @cached_property
+    def _learnt(self) -> tuple[Baseline, Layout]:
+        return _usual(tuple(self.state.reports[name].evidence.host or "" for name in self._sample))
+
+    @property
+    def baseline(self) -> Baseline:
+        return self._learnt[0]
+
+    @property
+    def layout(self) -> Layout:
+        return self._learnt[1]
+
+    @cached_property
+    def offered(self) -> dict[str, int]:
+        """The commonest amount of each resource that most nodes have at all."""
+        amounts: dict[str, Counter[int]] = defaultdict(Counter)
+        for name in self._sample:
+            for resource, amount in self.state.nodes[name].offered.items():
+                amounts[resource][amount] += 1
+        return {
+            resource: max(seen, key=lambda amount: (amount > 0, seen[amount], amount))
+            for resource, seen in amounts.items()
+            if seen.total() * 2 >= len(self._sample)
+        }
+
+    @cached_property
+    def template(self) -> Json:
+        template = self.spec.template
+        if template is None:
+            attachments = (self.state.survey or Survey()).attachments
+            # A network in another namespace may belong to a team; it is used only if we have none.
+            ours = {k: v for k, v in attachments.items() if k.startswith(f"{self.state.rig.namespace}/")}
+            nics = len(self.layout.rails) or self.offered.get("nvidia.com/gpu", 1)
+            template = default_template(self.offered, nics, ours or attachments)
+        return cut_down(template, self.spec.nccl.env)
+
+    @property
+    def env(self) -> dict[str, str]:
+        return {v["name"]: str(v.get("value", "")) for v in self.template["spec"]["containers"][0]["env"]}
+
+    @cached_property
+    def requested_gpus(self) -> int:
+        return sum(n for name, n in requested(self.template["spec"]["containers"][0]).items() if is_gpu(name))
+
+    @property
+    def gpus(self) -> int:
+        """GPUs in a test pod. A DRA claim does not say, and is taken to ask for all."""
+        return self.requested_gpus or self.layout.gpus or 1
+
+
+def like_nodes(nodes: Mapping[str, Node], reports: Mapping[str, ReportStatus]) -> list[list[str]]:
+    groups: dict[Likeness, list[str]] = defaultdict(list)
+    for name, node in nodes.items():
+        groups[likeness(node, reports.get(name))].append(name)
+    return list(groups.values())
+
+
+def pools(spec: CheckSpec, state: State) -> list[Pool]:
+    return [Pool(spec, state, names) for names in like_nodes(state.nodes, state.reports)]

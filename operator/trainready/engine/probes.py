@@ -1,0 +1,223 @@
+"""The probe stages: which nodes still need a pod, and what the pods' facts mean once all are in."""
+
+from collections.abc import Iterator
+from datetime import datetime
+
+from trainready.api.report import GpuNic, Progress, ReportStatus
+from trainready.api.spec import CheckSpec
+from trainready.api.status import Run, Stage
+from trainready.engine.evidence import unpack
+from trainready.engine.node import BOOT_GRACE
+from trainready.engine.pools import Pool
+from trainready.engine.schedule import wants_probe
+from trainready.engine.standing import failed_in, merge
+from trainready.engine.state import State, Survey
+from trainready.facts.host import HostFacts
+from trainready.facts.layout import Layout
+from trainready.facts.pod import PodFacts
+from trainready.facts.resources import GPU_RESOURCE
+from trainready.findings import Assessment, Reason, Scope, finding, one_line
+from trainready.rules.baseline import layout
+from trainready.rules.host import assess_host, assess_load
+from trainready.rules.pod import alignment, assess_pod, assess_rejection, granted_rails
+from trainready.rules.switches import lift_to_switches
+from trainready.rules.template import Surroundings, assess_offer, assess_template
+
+Reports = dict[str, ReportStatus]
+
+# A link that loses packets also makes its node slow. The errors are the cause, and the one finding.
+_SYMPTOMS = (Reason.BUS_BANDWIDTH_LOW, Reason.NODE_BANDWIDTH_LOW, Reason.NCCL_FAILED, Reason.RAIL_SLOW)
+
+
+def progress_in(run: Run, report: ReportStatus | None) -> Progress | None:
+    return report.progress if report and report.progress and report.progress.run == run.id else None
+
+
+def may_go_on(run: Run, report: ReportStatus | None, after: Stage) -> bool:
+    """A node that fails one stage stays out of the later ones, where it would only slow its partners."""
+    progress = progress_in(run, report)
+    if report is None or progress is None:
+        return False
+    return (
+        progress.active and after in progress.finished and not progress.problem and not failed_in(run, report)
+    )
+
+
+def unprobed(spec: CheckSpec, state: State, run: Run, now: datetime) -> tuple[list[str], int]:
+    """The nodes that this stage still has to probe, and how many it has done."""
+    waiting, done = [], 0
+    for name, node in state.nodes.items():
+        report = state.reports.get(name)
+        progress = progress_in(run, report)
+        if progress and run.stage in progress.finished:
+            done += 1
+            continue
+        if run.stage is Stage.HOST_PROBE:
+            wanted = progress is not None or wants_probe(spec, state, run, name, now)
+        elif run.stage is Stage.POD_PROBE:
+            wanted = may_go_on(run, report, Stage.HOST_PROBE) and state.idle(name, now)
+        else:
+            wanted = progress is not None and progress.tested
+        if wanted and not node.unreachable(now):
+            waiting.append(name)
+    return waiting, done
+
+
+def _finished(pool: Pool, run: Run, now: datetime) -> Iterator[tuple[str, ReportStatus, Progress]]:
+    for name in pool.names:
+        report = pool.state.reports.get(name)
+        progress = progress_in(run, report)
+        # What a probe saw while the node went down, or into an upgrade, says nothing about its hardware.
+        if report and progress and run.stage in progress.finished:
+            if obstacle := pool.state.nodes[name].unreachable(now):
+                progress = progress.but(problem=obstacle, problem_stage=run.stage, rejection=None)
+            yield name, report.but(progress=progress), progress
+
+
+def not_measured(problem: str) -> Assessment:
+    return Assessment((finding(Reason.NOT_MEASURED, problem[0].upper() + problem[1:]),))
+
+
+def _give_up(report: ReportStatus, progress: Progress, stage: Stage, problem: str) -> ReportStatus:
+    return report.but(progress=progress.but(problem=one_line(problem), problem_stage=stage))
+
+
+def _just_booted(host: HostFacts, assessment: Assessment) -> str | None:
+    """Links train and plugins register for a while after a boot."""
+    young = host.uptime_seconds is not None and host.uptime_seconds < BOOT_GRACE.total_seconds()
+    failure = next((f for f in assessment.findings if f.fails and f.scope is not Scope.CONFIG), None)
+    return (
+        f"the node has just booted, so this is not judged yet: {failure.message}"
+        if young and failure
+        else None
+    )
+
+
+def _setup(pool: Pool) -> Assessment:
+    """What is wrong for every node of the pool before any pod runs."""
+    survey = pool.state.survey or Survey()
+    surroundings = Surroundings(
+        attachments=survey.attachments,
+        missing=survey.missing,
+        namespace=pool.state.rig.namespace,
+        offered=pool.offered,
+    )
+    assessment = assess_template(pool.template, surroundings, pool.layout)
+    message = "The cluster does not serve MPIJob at kubeflow.org/v2beta1, so no NCCL test can run"
+    absent = () if survey.serves_mpi_jobs else (finding(Reason.MPI_OPERATOR_MISSING, message),)
+    return assessment | Assessment(absent, frozenset({Reason.MPI_OPERATOR_MISSING}))
+
+
+def _described(report: ReportStatus, arranged: Layout) -> ReportStatus:
+    granted = {entry.rail: entry.granted for entry in report.gpu_nic_map}
+    rates = [rail.gbps for rail in arranged.rails if rail.gbps]
+    return report.but(
+        gpu_nic_map=tuple(
+            GpuNic(
+                gpu=rail.gpu,
+                nic=rail.device,
+                rail=rail.index,
+                distance=rail.distance,
+                numa_node=rail.numa_node,
+                granted=granted.get(rail.index),
+            )
+            for rail in arranged.rails
+        ),
+        measurements=report.measurements.but(
+            link_speed=f"{min(rates):g}Gb/s" if rates else None, nics=len(rates) if arranged.rails else None
+        ),
+    )
+
+
+def judge_hosts(pool: Pool, run: Run, now: datetime) -> Reports:
+    spec, nodes = pool.spec, pool.state.nodes
+    reports: Reports = {}
+    found = {}
+    for name, report, progress in _finished(pool, run, now):
+        host = None if progress.problem else unpack(HostFacts, report.evidence.host)
+        problem = progress.problem or "its stored facts cannot be read"
+        if host:
+            earlier = unpack(HostFacts, report.evidence.earlier_host)
+            assessment = assess_host(host, earlier, pool.baseline, spec.thresholds)
+            offered = nodes[name].offered
+            if not any(f.fails for f in assessment.findings) and offered.get(GPU_RESOURCE):
+                assessment |= assess_offer(pool.template, offered, pool.offered)
+            problem = _just_booted(host, assessment) or ""
+            if not assessment.decided and not any(f.fails for f in assessment.findings):
+                problem = "the host probe could read neither GPUs nor RDMA devices"
+            if not problem:
+                found[name] = assessment
+                report = _described(report, layout(host, pool.baseline))
+                if pool.requested_gpus and not offered.get(GPU_RESOURCE):
+                    problem = f"the node offers no {GPU_RESOURCE}: is its device plugin running?"
+                    report = _give_up(report, progress, Stage.POD_PROBE, problem)
+                    report = report.but(progress=_also_finished(report, Stage.POD_PROBE))
+                reports[name] = report
+                continue
+        report = _give_up(report, progress, run.stage, problem).but(last_probe_time=None)
+        reports[name] = merge(spec, run, name, report, not_measured(f"Host probe: {problem}"), now)
+    if found:
+        setup = _setup(pool)
+        blocks = {name: nodes[name].block(spec.fabric.block_label) for name in found}
+        for name, assessment in lift_to_switches(found, blocks).items():
+            reports[name] = merge(spec, run, name, reports[name], assessment | setup, now)
+    return reports
+
+
+def _also_finished(report: ReportStatus, stage: Stage) -> Progress | None:
+    progress = report.progress
+    return progress and progress.but(finished=tuple(dict.fromkeys((*progress.finished, stage))))
+
+
+def judge_pods(pool: Pool, run: Run, now: datetime) -> Reports:
+    reports: Reports = {}
+    finished = list(_finished(pool, run, now))
+    rejected = sum(bool(progress.rejection) for _, _, progress in finished)
+    # One rejection among one or two nodes cannot show that the node is the odd one out.
+    like_rejected = rejected * 2 > len(finished)
+    for name, report, progress in finished:
+        host = unpack(HostFacts, report.evidence.host)
+        pod = None if progress.problem else unpack(PodFacts, report.evidence.pod)
+        assessment = Assessment()
+        problem = progress.problem or "its stored facts cannot be read"
+        if host and pod:
+            assessment = assess_pod(pod, host, pool.baseline, pool.template)
+            assessment |= Assessment(decided=frozenset({Reason.TOPOLOGY_POLICY_MISMATCH}))
+            rails = granted_rails(pod, host, pool.baseline, pool.template)
+            report = report.but(gpu_nic_map=tuple(e.but(granted=e.rail in rails) for e in report.gpu_nic_map))
+            problem = _just_booted(host, assessment) or ""
+        elif host and progress.rejection:
+            reason, _, message = progress.rejection.partition(": ")
+            assessment = assess_rejection(reason, message, host, pool.template, like_rejected)
+            problem = "" if assessment.findings else problem
+        if problem:
+            report, assessment = (
+                _give_up(report, progress, run.stage, problem),
+                not_measured(f"Pod probe: {problem}"),
+            )
+        if host and (topology := alignment(pool.template, host)):
+            report = report.but(measurements=report.measurements.but(topology=one_line(topology)))
+        reports[name] = merge(pool.spec, run, name, report, assessment, now)
+    return reports
+
+
+def judge_counters(pool: Pool, run: Run, now: datetime) -> Reports:
+    """Counters read again after the NCCL tests. If that reading fails, what stood keeps standing."""
+    spec, found = pool.spec, {}
+    for name, report, progress in _finished(pool, run, now):
+        before = unpack(HostFacts, report.evidence.earlier_host)
+        after = unpack(HostFacts, report.evidence.host)
+        if before and after and not progress.problem:
+            found[name] = assess_load(before, after, pool.baseline)
+    reports: Reports = {}
+    blocks = {name: pool.state.nodes[name].block(spec.fabric.block_label) for name in found}
+    for name, assessment in lift_to_switches(found, blocks).items():
+        counted = Assessment(assessment.findings, found[name].decided)
+        report = merge(
+            spec, run, name, pool.state.reports[name], counted, now, also_clears=[Stage.HOST_PROBE]
+        )
+        if any(f.fails and f.stage is Stage.COUNTERS and f.run == run.id for f in report.findings):
+            symptoms = [f for f in report.findings if f.stage is Stage.TRIALS and f.reason in _SYMPTOMS]
+            report = report.but(findings=tuple(f for f in report.findings if f not in symptoms))
+        reports[name] = report
+    return reports

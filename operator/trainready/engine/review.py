@@ -1,0 +1,201 @@
+"""Each node's verdict, from its standing findings, its state and its neighbours' findings.
+
+Everything here is recomputed from what stands, never from what changed, so no lost event can leave a
+verdict stuck.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from trainready.api.report import NodeFinding, ReportStatus, Verdict
+from trainready.api.spec import CheckSpec
+from trainready.api.status import Stage
+from trainready.api.units import seconds, timestamp
+from trainready.engine.backoff import relapsed
+from trainready.engine.node import Node
+from trainready.engine.pools import like_nodes
+from trainready.engine.probes import Reports
+from trainready.engine.schedule import NEVER
+from trainready.engine.standing import blames_node, fences, with_severities, worst
+from trainready.engine.state import State
+from trainready.findings import Finding, Reason, Scope, finding
+from trainready.findings.finding import MAX_WORKLOADS
+
+NODES_FOR_A_SHARED_FAULT = 3
+EXPIRED = "Its results expired"
+
+
+@dataclass(frozen=True)
+class Review:
+    reports: Reports
+    """Of every selected node that has one."""
+    shared: list[Finding]
+    frozen: set[str]
+    """Nodes whose taints may not change, because most of their like nodes fail alike."""
+    valid_until: datetime
+
+
+def review(spec: CheckSpec, state: State, reports: Mapping[str, ReportStatus], now: datetime) -> Review:
+    current: Reports = {}
+    for name, node in state.nodes.items():
+        report = reports.get(name)
+        if report and report.node_uid == node.uid:
+            current[name] = _under_these_tests(spec, report)
+        elif report or node.unreachable(now):
+            current[name] = ReportStatus(node_uid=node.uid, tests=spec.tests)
+
+    shared: list[Finding] = []
+    frozen: set[str] = set()
+    for names in like_nodes(state.nodes, current):
+        common = _shared_reasons([current[name] for name in names if name in current], len(names))
+        for reason, count in common.items():
+            message = f"{count} of {len(names)} like nodes fail with {reason}, so the cause is not one node's"
+            shared.append(finding(Reason.SHARED_FAULT, message, observed=f"{count} nodes"))
+            frozen.update(names)
+        current |= {name: _marked_shared(current[name], common) for name in names if name in current}
+
+    blocks = {name: state.nodes[name].block(spec.fabric.block_label) for name in current}
+    current |= _cleared_switches(current, blocks)
+    switches: dict[str | None, dict[Reason, NodeFinding]] = {}
+    for report in current.values():
+        for found in report.findings:
+            if found.stage and found.block and fences(found):
+                switches.setdefault(found.block, {}).setdefault(found.reason, found)
+
+    max_age = timedelta(seconds=seconds(spec.max_age))
+    deadlines = [NEVER, *(at for node in state.nodes.values() if (at := node.settles_at) and at > now)]
+    for name, report in current.items():
+        spread = switches.get(blocks[name], {})
+        report = _judged(spec, state, state.nodes[name], report, spread, now - max_age, now)
+        report = report if report.block == blocks[name] else report.but(block=blocks[name])
+        current[name] = _with_transitions(state.reports.get(name), report, now)
+        times = (report.last_probe_time, report.last_pass_time)
+        deadlines += [time + max_age for time in times if time and time + max_age > now]
+    return Review(current, shared, frozen, min(deadlines))
+
+
+def _under_these_tests(spec: CheckSpec, report: ReportStatus) -> ReportStatus:
+    """After a change of tests no pass counts, and only failures of hardware stand until they are retested."""
+    if report.tests == spec.tests:
+        return report
+    hardware = [f for f in report.findings if f.fails and f.scope is not Scope.CONFIG and not f.shared]
+    return report.but(
+        tests=spec.tests,
+        findings=worst(with_severities(spec, hardware)),
+        last_pass_time=None,
+        measured=(),
+        history=tuple(past.but(bus_bandwidth=None) for past in report.history),
+    )
+
+
+def _shared_reasons(reports: list[ReportStatus], like: int) -> dict[Reason, int]:
+    counts = Counter(
+        reason
+        for report in reports
+        for reason in {
+            f.reason
+            for f in report.findings
+            if f.fails and f.stage and not f.ambiguous and f.scope in (Scope.NODE, Scope.FABRIC)
+        }
+    )
+    return {r: count for r, count in counts.items() if count * 2 > like and count >= NODES_FOR_A_SHARED_FAULT}
+
+
+def _marked_shared(report: ReportStatus, common: Mapping[Reason, int]) -> ReportStatus:
+    """When a shared fault ends, nodes not yet retested must not inherit the blame: they are owed a test."""
+    if not any(found.shared or found.reason in common for found in report.findings):
+        return report
+    kept = [found for found in report.findings if not found.shared or found.reason in common]
+    return report.but(
+        findings=tuple(f.but(shared=True) if f.reason in common and f.fails and f.stage else f for f in kept),
+        deferred=report.deferred or len(kept) < len(report.findings),
+    )
+
+
+def _cleared_switches(reports: Reports, blocks: Mapping[str, str | None]) -> Reports:
+    """A switch that has since served a passing node is cleared for its nodes that are too busy to retest."""
+    passed: dict[str | None, datetime] = {}
+    for name, report in reports.items():
+        if time := report.last_pass_time:
+            passed[blocks[name]] = max(time, passed.get(blocks[name], time))
+    cleared = {}
+    for name, report in reports.items():
+        tested, mate_passed = report.last_test_time, passed.get(blocks[name])
+        if not (report.deferred and tested and mate_passed and mate_passed > tested):
+            continue
+        stale = [
+            f for f in report.findings if f.block and fences(f) and f.stage in (Stage.TRIALS, Stage.COUNTERS)
+        ]
+        if stale:
+            cleared[name] = report.but(findings=tuple(f for f in report.findings if f not in stale))
+    return cleared
+
+
+def _why_unknown(node: Node, report: ReportStatus, cutoff: datetime, now: datetime) -> Iterator[Finding]:
+    if obstacle := node.out_of_service(now):
+        fix = "Nothing, if that is intended. The node is tested when it is back in service."
+        yield finding(Reason.NOT_MEASURED, obstacle, node=node.name, fix=fix)
+        return
+    counted = [report.last_probe_time] + ([] if report.deferred else [report.last_pass_time])
+    if old := [time for time in counted if time and time <= cutoff]:
+        message = f"{EXPIRED}: the last is from {timestamp(min(old))}, older than spec.maxAge"
+        fix = "Request a run. Keep spec.schedule and spec.hostProbe.interval shorter than spec.maxAge."
+        yield finding(Reason.NOT_MEASURED, message, node=node.name, fix=fix)
+
+
+def _judged(
+    spec: CheckSpec,
+    state: State,
+    node: Node,
+    report: ReportStatus,
+    switch_faults: Mapping[Reason, NodeFinding],
+    cutoff: datetime,
+    now: datetime,
+) -> ReportStatus:
+    workloads = state.workloads.get(node.name)
+    probed = report.last_probe_time is not None and report.last_probe_time > cutoff
+    passed = report.last_pass_time is not None and report.last_pass_time > cutoff
+    if (
+        workloads
+        and not passed
+        and not report.deferred
+        and report.progress
+        and not report.backoff.retest_time
+    ):
+        report = report.but(deferred=True)
+
+    findings = [found for found in report.findings if found.stage]
+    own = {found.reason for found in findings}
+    findings += [f.but(stage=None, run=None, device=None) for r, f in switch_faults.items() if r not in own]
+    findings += with_severities(spec, _why_unknown(node, report, cutoff, now))
+    if findings or report.findings:
+        pods = workloads[:MAX_WORKLOADS] if workloads else None
+        report = report.but(findings=worst(f.but(workloads=pods) if f.node else f for f in findings))
+
+    if any(found.stage and blames_node(found) for found in report.findings):
+        verdict = Verdict.UNHEALTHY
+    elif any(f.fails and f.scope is not Scope.WORKLOAD and (f.stage or f.block) for f in report.findings):
+        verdict = Verdict.IMPAIRED
+    elif not probed or node.out_of_service(now):
+        verdict = Verdict.UNKNOWN
+    elif passed:
+        verdict = Verdict.HEALTHY
+    else:
+        verdict = Verdict.UNTESTED if report.deferred else Verdict.UNKNOWN
+    return report if verdict is report.verdict else report.but(verdict=verdict)
+
+
+def _with_transitions(old: ReportStatus | None, new: ReportStatus, now: datetime) -> ReportStatus:
+    """The times of conviction and recovery go into the same write as the verdict that they belong to."""
+    before, now = old.verdict if old else Verdict.UNKNOWN, now.replace(microsecond=0)
+    if new.verdict is before:
+        return new
+    if new.verdict is Verdict.UNHEALTHY:
+        return new.but(backoff=relapsed(new.backoff, now), last_pass_time=None, has_failed=True)
+    if new.verdict is Verdict.IMPAIRED:
+        new = new.but(has_failed=True)
+    if before is Verdict.UNHEALTHY:
+        new = new.but(backoff=new.backoff.but(recovery_time=now, hold_until=None))
+    return new

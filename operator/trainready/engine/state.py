@@ -1,0 +1,60 @@
+"""What `step` is given: a snapshot of the API, as far as one check is concerned."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from trainready.api.report import ReportStatus
+from trainready.api.status import CheckStatus
+from trainready.engine.node import Node
+from trainready.facts.host import Kubelet
+from trainready.rig.observe import Live
+from trainready.rig.task import Rig
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    uid: str
+    generation: int
+    status: CheckStatus
+    request: str | None = None
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What else is in the cluster. It is looked up once for each run."""
+
+    run: str | None = None
+    serves_mpi_jobs: bool = True
+    attachments: Mapping[str, str | None] = field(default_factory=dict)
+    """Each Multus network, as namespace/name, with the resource behind it."""
+    missing: tuple[str, ...] = ()
+    """Objects that the template names and that do not exist."""
+    probe_runtime_class: str | None = None
+    intolerant_daemon_sets: tuple[str, ...] = ()
+    kubelets: Mapping[str, Kubelet] = field(default_factory=dict)
+    """Topology Manager settings from NodeResourceTopology objects."""
+
+
+@dataclass(frozen=True)
+class State:
+    check: Check
+    nodes: Mapping[str, Node]
+    """The selected nodes."""
+    reports: Mapping[str, ReportStatus] = field(default_factory=dict)
+    live: Mapping[str, Live] = field(default_factory=dict)
+    """This check's tasks, by name."""
+    workloads: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """Other people's GPU pods, for each node that has any."""
+    locked: Collection[str] = frozenset()
+    """Nodes under active test by another check."""
+    unselected: Collection[Node] = ()
+    """Other nodes, which may still carry this check's marks."""
+    survey: Survey | None = None
+    rig: Rig = field(default_factory=Rig)
+    review_at: datetime | None = None
+    """Verdicts and marks are known to be up to date until this time. None after any change to the fleet."""
+
+    def idle(self, name: str, now: datetime) -> bool:
+        return name not in self.workloads and not self.nodes[name].out_of_service(now)

@@ -1,0 +1,221 @@
+"""One pool's trials in one run, in the terms of the search."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+
+from trainready import search
+from trainready.api.report import ReportStatus, Verdict
+from trainready.api.spec import Collective
+from trainready.api.status import Run, Stage
+from trainready.api.trial import Purpose, Trial
+from trainready.api.units import share_of
+from trainready.engine.harvest import MAX_ATTEMPTS
+from trainready.engine.pools import Pool
+from trainready.engine.probes import may_go_on, progress_in
+from trainready.facts.layout import Rail
+from trainready.findings import Assessment, Reason
+from trainready.rig.steps import Plan
+from trainready.rules.floors import READINGS_FOR_A_MEDIAN, Floors, derive_floors
+from trainready.rules.trials import assess_trials, slow_rails, tally
+
+STRIKE_RUNS = 10
+
+
+@dataclass(frozen=True)
+class Trials:
+    pool: Pool
+    run: Run
+    now: datetime
+
+    def report(self, name: str) -> ReportStatus | None:
+        return self.pool.state.reports.get(name)
+
+    def block(self, name: str) -> str | None:
+        node = self.pool.state.nodes.get(name)
+        return node.block(self.pool.spec.fabric.block_label) if node else None
+
+    @cached_property
+    def recorded(self) -> dict[str, tuple[Trial, ...]]:
+        """Each node's trials in this run, void ones included."""
+        reports = ((name, self.report(name)) for name in self.pool.names)
+        return {
+            name: report.trials for name, report in reports if report and report.trials_run == self.run.id
+        }
+
+    @cached_property
+    def measured(self) -> dict[str, list[Trial]]:
+        found = {
+            name: [t for t in trials if not t.problem and t.purpose is not Purpose.FLEET_WIDE]
+            for name, trials in self.recorded.items()
+        }
+        return {name: trials for name, trials in found.items() if trials}
+
+    @cached_property
+    def jobs(self) -> dict[str, dict[str, Trial]]:
+        jobs: dict[str, dict[str, Trial]] = {}
+        for name, trials in self.measured.items():
+            for trial in trials:
+                jobs.setdefault(trial.job, {})[name] = trial
+        return jobs
+
+    @cached_property
+    def subjects(self) -> set[str]:
+        """The nodes that this run is to judge, as against those that only serve as partners."""
+        return {
+            name
+            for name in self.pool.names
+            if may_go_on(self.run, self.report(name), Stage.POD_PROBE)
+            or (name in self.recorded and (p := progress_in(self.run, self.report(name))) and p.active)
+        }
+
+    @cached_property
+    def rails(self) -> list[Rail]:
+        """The rails that test pods use."""
+        report = self.report(min(self.subjects)) if self.subjects else None
+        granted = {entry.rail for entry in report.gpu_nic_map if entry.granted} if report else set()
+        return [rail for rail in self.pool.layout.rails if rail.index in granted]
+
+    @cached_property
+    def floors(self) -> Floors:
+        spec = self.pool.spec
+        trials = [next(iter(members.values())) for members in self.jobs.values()]
+        rings = [(step.collective, step.best) for trial in trials for step in trial.together if step.best]
+        nodes = [t.alone.best for ts in self.measured.values() for t in ts[:1] if t.alone and t.alone.best]
+        if len(trials) < READINGS_FOR_A_MEDIAN or len(self.subjects) * 2 < len(self.pool.names):
+            for name in self.pool.names:
+                report = self.report(name)
+                if report and report.last_pass_time and name not in self.measured:
+                    ring, alone = report.measurements.bus_bandwidth, report.measurements.node_bus_bandwidth
+                    rings += [(spec.nccl.collectives[0], ring)] if ring else []
+                    nodes += [alone] if alone else []
+        rails = [rail.index for rail in self.rails]
+        return derive_floors(
+            spec, self.pool.layout, gpus=self.pool.gpus, rails=rails, rings=rings, nodes=nodes
+        )
+
+    @cached_property
+    def fleet_wide_floor(self) -> float:
+        """From the hardware alone: a ring of every node is slower than the median group by nature."""
+        rails = [rail.index for rail in self.rails]
+        floors = derive_floors(self.pool.spec, self.pool.layout, gpus=self.pool.gpus, rails=rails)
+        return floors.together(Collective.ALL_REDUCE, across_blocks=True)
+
+    @cached_property
+    def own(self) -> dict[str, Assessment]:
+        """What each node's trials prove without the search."""
+        ran = any(t.alone and t.alone.best for trials in self.measured.values() for t in trials)
+        env, floors, nics = self.pool.env, self.floors, min(len(self.rails), self.pool.gpus)
+        return {
+            name: assess_trials(ts, floors, env, nics, others_ran=ran) for name, ts in self.measured.items()
+        }
+
+    def obstacle(self, name: str) -> str | None:
+        """What keeps the node out of further jobs in this run."""
+        void = [trial for trial in self.recorded.get(name, ()) if trial.problem]
+        out = len(void) >= MAX_ATTEMPTS or any(trial.obstructed for trial in void)
+        return void[-1].problem if out else None
+
+    def crosses_blocks(self, members: tuple[str, ...]) -> bool:
+        """Without labels any group may."""
+        blocks = {self.block(name) for name in members}
+        return len(members) > 1 and (len(blocks) > 1 or None in blocks)
+
+    def _member(self, name: str) -> search.Member:
+        report, subject = self.report(name), name in self.subjects
+        if report is None:
+            return search.Member(name, self.block(name), subject=False, available=False)
+        ignored = {reason for reason, level in self.pool.spec.severity.items() if level != "Failure"}
+        own = self.own.get(name, Assessment()).findings
+        progress = progress_in(self.run, report)
+        partner = report.verdict is Verdict.HEALTHY and not (progress and progress.active)
+        history = [past for past in report.history if past.run != self.run.id][-STRIKE_RUNS:]
+        return search.Member(
+            name,
+            self.block(name),
+            subject=subject,
+            available=(subject or partner)
+            and self.pool.state.idle(name, self.now)
+            and not self.obstacle(name),
+            faulty=any(f.fails and f.reason not in ignored for f in own),
+            doubted=any(
+                f.fails and f.stage is Stage.TRIALS and not f.shared and not (f.block and f.node is None)
+                for f in report.findings
+                if f.since and f.since < self.run.start_time
+            ),
+            strikes=sum(bool(past.unsteady) for past in history),
+        )
+
+    @cached_property
+    def fleet(self) -> search.Fleet:
+        spec, state = self.pool.spec, self.pool.state
+        at_once = share_of(spec.max_parallel_nodes, len(state.nodes), round_up=True)
+        return search.Fleet(
+            members={name: self._member(name) for name in self.pool.names},
+            group_size=max(2, min(spec.nccl.group_size, at_once)),
+            seed=self.run.id,
+            oversubscribed=spec.fabric.uplink_percent < 100,
+            doubted_blocks=frozenset(
+                block
+                for name in self.subjects
+                if (block := self.block(name))
+                and any(f.reason is Reason.UPLINK_SLOW for f in state.reports[name].findings)
+            ),
+        )
+
+    def worst_step(self, trial: Trial) -> tuple[tuple[int, int, int], float, float | None]:
+        """The tally, floor and best figure of the step that went worst."""
+        across = self.crosses_blocks(trial.members)
+        steps = [(s, self.floors.together(s.collective, across_blocks=across)) for s in trial.together]
+        judged = [(tally(step, floor), floor, step.best) for step, floor in steps]
+        if not judged and trial.loopback:
+            judged = [(tally(trial.loopback, self.floors.rail), self.floors.rail, trial.loopback.best)]
+        return max(judged, key=lambda entry: (entry[0][0] == 0, sum(entry[0][1:])))
+
+    def _result(self, members: dict[str, Trial]) -> search.Result:
+        trial = next(iter(members.values()))
+        (good, slow, crashes), _, _ = self.worst_step(trial)
+        return search.Result(
+            round=trial.round,
+            purpose=trial.purpose,
+            members=trial.members,
+            good=good,
+            slow=slow,
+            crashes=crashes,
+            slow_rails=slow_rails(trial, self.floors),
+            looped={n: tally(t.loopback, self.floors.rail)[0] > 0 for n, t in members.items() if t.loopback},
+            unsettled=frozenset(
+                name
+                for name, own in members.items()
+                if own.alone and not tally(own.alone, self.floors.node)[0] and not self.own[name].findings
+            ),
+            job=trial.job,
+        )
+
+    @cached_property
+    def results(self) -> list[search.Result]:
+        return [self._result(self.jobs[job]) for job in sorted(self.jobs)]
+
+    def groups(self, round: int, running: set[str]) -> list[search.Group]:
+        if not self.subjects:
+            return []
+        used = {name for name, trials in self.recorded.items() if any(t.round == round for t in trials)}
+        return search.plan(self.fleet, self.results, round, used | (running & self.fleet.members.keys()))
+
+    def plan(self, group: search.Group) -> Plan:
+        across = self.crosses_blocks(group.members)
+        # CUDA numbers only the GPUs that a pod has, and Libfabric picks a GPU's NICs by itself.
+        rails = [rail for rail in self.rails if rail.gpu is not None and rail.pci_address]
+        if self.pool.layout.fabric == "EFA":
+            rails = list({rail.gpu: rail for rail in reversed(rails)}.values())[::-1]
+        collectives = self.pool.spec.nccl.collectives
+        return Plan(
+            purpose=group.purpose,
+            nodes=group.members,
+            gpus=self.pool.gpus,
+            ring_floors={c: self.floors.together(c, across_blocks=across) for c in collectives},
+            node_floor=self.floors.node,
+            rail_floor=self.floors.rail,
+            rails=rails if self.pool.gpus == self.pool.layout.gpus else (),
+            stress=group.stress,
+        )

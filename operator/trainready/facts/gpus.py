@@ -1,0 +1,31 @@
+"""What each GPU model's NVLink can carry."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class NvLinkFabric:
+    links: int
+    """Active links per GPU."""
+    ring_busbw: float
+    """GB/s of a healthy ring all-reduce over 8 GPUs. NVLS does better, but may be off."""
+
+
+# Names are matched in this order: GB200 contains B200.
+_FABRICS = (
+    ("GB200", NvLinkFabric(18, 680)),
+    ("B200", NvLinkFabric(18, 680)),
+    ("H200", NvLinkFabric(18, 365)),
+    ("H100", NvLinkFabric(18, 365)),
+    ("H800", NvLinkFabric(8, 165)),
+    ("A100", NvLinkFabric(12, 230)),
+)
+_WITHOUT_NVSWITCH = ("PCIE", "NVL", "GH200")
+
+
+def nvlink_fabric(model: str | None) -> NvLinkFabric | None:
+    """None for a model that is unknown or has no switched NVLink: such nodes are judged by their peers."""
+    name = (model or "").upper()
+    if any(word in name for word in _WITHOUT_NVSWITCH):
+        return None
+    return next((fabric for word, fabric in _FABRICS if word in name), None)

@@ -1,0 +1,77 @@
+"""Writing a Mark to a node, and Events about what was done."""
+
+import logging
+from datetime import UTC, datetime
+
+from trainready.api import names
+from trainready.api.units import timestamp
+from trainready.engine.actions import Event, Mark
+from trainready.findings import one_line
+from trainready.kube.client import STRATEGIC, ApiError, Client, Json
+from trainready.kube.kinds import EVENTS, NODES
+
+logger = logging.getLogger(__name__)
+
+
+async def apply_mark(client: Client, mark: Mark) -> Json | None:
+    """Returns the node as it is afterwards. Raises a 409 if anyone else changed it first.
+
+    `spec.taints` can only be replaced whole, so the resourceVersion is what protects other people's taints.
+    The condition goes first: the annotation and label are how a later attempt finds the node again.
+    """
+    node, body = mark.node, None
+    version = node.resource_version
+    if mark.condition != node.condition:
+        condition = {"type": names.NODE_CONDITION, "$patch": "delete"}
+        if mark.condition:
+            now = timestamp(datetime.now(UTC))
+            status, reason = mark.condition
+            condition = {"type": names.NODE_CONDITION, "status": status, "reason": reason}
+            condition |= {"message": mark.message, "lastHeartbeatTime": now}
+            if node.condition is None or node.condition[0] != status:
+                condition["lastTransitionTime"] = now
+        patch: Json = {"metadata": {"resourceVersion": version}, "status": {"conditions": [condition]}}
+        body = await client.patch(NODES, node.name, patch, subresource="status", content_type=STRATEGIC)
+        version = body["metadata"]["resourceVersion"]
+    if mark.labels or (mark.taints, mark.held_by, mark.impaired_by) != (
+        node.taints,
+        node.held_by,
+        node.impaired_by,
+    ):
+        annotations = {
+            names.HELD_BY_ANNOTATION: ",".join(mark.held_by) or None,
+            names.IMPAIRED_BY_ANNOTATION: ",".join(mark.impaired_by) or None,
+        }
+        patch = {
+            "metadata": {"resourceVersion": version, "annotations": annotations, "labels": dict(mark.labels)}
+        }
+        if mark.taints != node.taints:
+            patch["spec"] = {"taints": list(mark.taints) or None}
+        body = await client.patch(NODES, node.name, patch)
+    if mark.event:
+        # `kubectl describe node` finds Events by the node's name in place of its UID.
+        await post_event(
+            client, {"apiVersion": "v1", "kind": "Node", "name": node.name, "uid": node.name}, mark.event
+        )
+    return body
+
+
+async def post_event(client: Client, about: Json, event: Event) -> None:
+    """An Event is a courtesy: failing to post one holds nothing up."""
+    logger.info("%s %s: %s: %s", about["kind"], about["name"], event.reason, event.message)
+    now = timestamp(datetime.now(UTC))
+    body = {
+        "metadata": {"generateName": f"{about['name'][:200].rstrip('.-')}-", "namespace": "default"},
+        "involvedObject": about,
+        "type": "Warning" if event.warning else "Normal",
+        "reason": event.reason,
+        "message": one_line(event.message, 1000),
+        "source": {"component": "trainready"},
+        "firstTimestamp": now,
+        "lastTimestamp": now,
+        "count": 1,
+    }
+    try:
+        await client.create(EVENTS, body)
+    except ApiError as error:
+        logger.warning("Cannot post an Event: %s", error)

@@ -1,0 +1,121 @@
+"""The MPIJob that runs nccl-tests on a group of nodes."""
+
+from functools import cache
+from importlib import resources
+
+from trainready.api.spec import CheckSpec
+from trainready.api.units import seconds
+from trainready.rig.pods import BACKSTOP_SECONDS, common_spec, like_the_template, literal
+from trainready.rig.steps import Plan, steps
+from trainready.rig.task import TASK_LABEL, Json, Rig, Task
+
+ROLE_LABEL = "training.kubeflow.org/job-role"
+QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
+HOST_NETWORK_SSH_PORT = 2222
+TRIES_THAT_MAY_HANG = 5
+
+# sshd runs as root in every nccl-tests image, and needs its usual capabilities and a writable /run.
+_BREAKS_SSHD = ("runAsGroup", "runAsNonRoot", "readOnlyRootFilesystem", "allowPrivilegeEscalation")
+
+
+@cache
+def _script(name: str) -> str:
+    return literal(resources.files(__package__).joinpath(name).read_text())
+
+
+def mpi_job(rig: Rig, task: Task, spec: CheckSpec, template: Json, plan: Plan) -> Json:
+    on_host = template["spec"].get("hostNetwork")
+    port = HOST_NETWORK_SSH_PORT if on_host and spec.nccl.ssh_port == 22 else spec.nccl.ssh_port
+    metadata = task.metadata(rig.namespace)
+    if spec.nccl.queue_name:
+        metadata["labels"][QUEUE_LABEL] = spec.nccl.queue_name
+
+    def replicas(count: int, pod: Json, annotations: Json) -> Json:
+        pod_metadata = {"labels": task.labels, "annotations": annotations}
+        return {
+            "replicas": count,
+            "restartPolicy": "Never",
+            "template": {"metadata": pod_metadata, "spec": pod},
+        }
+
+    return {
+        "apiVersion": "kubeflow.org/v2beta1",
+        "kind": "MPIJob",
+        "metadata": metadata,
+        "spec": {
+            "slotsPerWorker": plan.gpus,
+            "launcherCreationPolicy": "WaitForWorkersReady",
+            "runPolicy": {
+                "backoffLimit": 0,
+                "cleanPodPolicy": "Running",
+                "activeDeadlineSeconds": int(seconds(spec.nccl.timeout)) + BACKSTOP_SECONDS,
+            },
+            "mpiReplicaSpecs": {
+                "Launcher": replicas(1, _launcher(rig, spec, template, plan, port), {}),
+                "Worker": replicas(
+                    len(task.nodes),
+                    _worker(rig, task, spec, template, port),
+                    template["metadata"]["annotations"],
+                ),
+            },
+        },
+    }
+
+
+def _worker(rig: Rig, task: Task, spec: CheckSpec, template: Json, port: int) -> Json:
+    pod = like_the_template(rig, template, task.nodes)
+    one_per_node = {
+        "labelSelector": {"matchLabels": {TASK_LABEL: task.name, ROLE_LABEL: "worker"}},
+        "topologyKey": "kubernetes.io/hostname",
+    }
+    pod["affinity"]["podAntiAffinity"] = {"requiredDuringSchedulingIgnoredDuringExecution": [one_per_node]}
+    pod["volumes"].append({"name": "trainready-run", "emptyDir": {}})
+    container = pod["containers"][0]
+    container["volumeMounts"].append({"name": "trainready-run", "mountPath": "/run/trainready"})
+    container["env"] += [
+        {"name": "TRAINREADY_NODE", "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}},
+        {"name": "TRAINREADY_SSH_PORT", "value": str(port)},
+    ]
+    security = {k: v for k, v in container["securityContext"].items() if k not in _BREAKS_SSHD}
+    container |= {
+        "name": "worker",
+        "image": spec.nccl.image,
+        "command": ["/bin/sh", "-c", _script("worker.sh")],
+        "securityContext": security
+        | {"runAsUser": 0, "capabilities": {"add": security["capabilities"]["add"]}},
+        "readinessProbe": {"tcpSocket": {"port": port}, "periodSeconds": 2},
+    }
+    return pod
+
+
+def _launcher(rig: Rig, spec: CheckSpec, template: Json, plan: Plan, port: int) -> Json:
+    """It runs on one of the job's nodes, which have the image, and takes none of their devices."""
+    source = template["spec"]
+    variables = source["containers"][0]["env"]
+    settings = {
+        "TRAINREADY_NODES": " ".join(plan.nodes),
+        "TRAINREADY_GPUS": plan.gpus,
+        "TRAINREADY_BIN_DIR": spec.nccl.bin_dir,
+        "TRAINREADY_SSH_PORT": port,
+        "TRAINREADY_STEP_TIMEOUT": max(1, int(seconds(spec.nccl.timeout) / TRIES_THAT_MAY_HANG)),
+        "TRAINREADY_FORWARD": " ".join(v["name"] for v in variables if v["name"].isidentifier()),
+        "TRAINREADY_STEPS": "\n".join(steps(plan)),
+    }
+    container = {
+        "name": "launcher",
+        "image": spec.nccl.image,
+        "command": [
+            "/bin/sh",
+            "-c",
+            _script("launcher.sh"),
+            "launcher",
+            *map(literal, spec.nccl.mpirun_args),
+        ],
+        "env": [*variables, *({"name": k, "value": literal(str(v))} for k, v in settings.items())],
+        "envFrom": source["containers"][0]["envFrom"],
+    }
+    pod = common_spec(rig, plan.nodes, source.get("tolerations", []))
+    pod |= {"containers": [container], "imagePullSecrets": source.get("imagePullSecrets", [])}
+    if source.get("hostNetwork"):
+        pod |= {"hostNetwork": True, "dnsPolicy": "ClusterFirstWithHostNet"}
+    return pod

@@ -1,0 +1,103 @@
+"""The two probe pods, and what every test pod has in common."""
+
+from collections.abc import Sequence
+from copy import deepcopy
+
+from trainready.api import names
+from trainready.api.spec import CheckSpec
+from trainready.api.status import Stage
+from trainready.api.units import seconds
+from trainready.facts.resources import GPU_RESOURCE
+from trainready.rig.task import Json, Rig, Task
+
+HOST_ROOT = "/host"
+# If the operator is gone, the kubelet ends a test this long after the operator would have.
+BACKSTOP_SECONDS = 300
+
+
+def literal(text: str) -> str:
+    """Keep the kubelet from expanding `$(NAME)` in a command, argument or variable."""
+    return text.replace("$", "$$")
+
+
+def on_nodes(nodes: Sequence[str]) -> Json:
+    """The API takes only one name in a term, and a node's hostname label need not be its name."""
+    terms = [{"matchFields": [{"key": "metadata.name", "operator": "In", "values": [n]}]} for n in nodes]
+    return {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}}
+
+
+def common_spec(rig: Rig, nodes: Sequence[str], tolerations: Sequence[Json]) -> Json:
+    """Pinned to its nodes, first to be preempted, and without credentials."""
+    ours = [{"key": key, "operator": "Exists"} for key in (GPU_RESOURCE, *rig.taints.all)]
+    return {
+        "affinity": on_nodes(nodes),
+        "tolerations": [*tolerations, *ours],
+        "priorityClassName": names.PRIORITY_CLASS,
+        "automountServiceAccountToken": False,
+        "enableServiceLinks": False,
+        "restartPolicy": "Never",
+        "terminationGracePeriodSeconds": 1,
+    }
+
+
+def like_the_template(rig: Rig, template: Json, nodes: Sequence[str]) -> Json:
+    """A pod spec with the cut-down template's devices and privileges, and IPC_LOCK."""
+    pod: Json = deepcopy(template["spec"])
+    pod |= common_spec(rig, nodes, pod.get("tolerations", []))
+    security = pod["containers"][0].setdefault("securityContext", {})
+    capabilities = security["capabilities"] = security.get("capabilities") or {}
+    capabilities["add"] = sorted({*(capabilities.get("add") or []), "IPC_LOCK"})
+    return pod
+
+
+def _pod(rig: Rig, task: Task, spec: CheckSpec, pod: Json, annotations: Json) -> Json:
+    metadata = task.metadata(rig.namespace)
+    metadata["annotations"] = annotations | metadata["annotations"]
+    pod["imagePullSecrets"] = [*pod.get("imagePullSecrets", []), *({"name": n} for n in rig.pull_secrets)]
+    pod["activeDeadlineSeconds"] = int(seconds(spec.nccl.timeout)) + BACKSTOP_SECONDS
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": pod}
+
+
+def pod_probe(rig: Rig, task: Task, spec: CheckSpec, template: Json) -> Json:
+    pod = like_the_template(rig, template, task.nodes)
+    container = pod["containers"][0]
+    container |= {"name": "probe", "image": rig.image, "command": ["trainready", "probe", "--pod"]}
+    # Our image does not run as root, but training images do unless their template says otherwise.
+    if not container["securityContext"].get("runAsNonRoot"):
+        container["securityContext"].setdefault("runAsUser", 0)
+    return _pod(rig, task, spec, pod, template["metadata"]["annotations"])
+
+
+def host_probe(rig: Rig, task: Task, spec: CheckSpec, runtime_class: str | None) -> Json:
+    """Claims no device, so it fits on a busy node. docs/security.md says why it needs each privilege."""
+    settings = spec.host_probe
+    # The second reading of the counters is compared with the first, so it needs no window of its own.
+    window = settings.window if task.stage is Stage.HOST_PROBE else "0s"
+    kubelet_root = settings.kubelet_root.rstrip("/")
+    host_paths = {"sys": "/sys", "pod-resources": f"{kubelet_root}/pod-resources"}
+    arguments = ["--host", "--root", HOST_ROOT, "--window", window, "--kubelet-root", literal(kubelet_root)]
+    container = {
+        "name": "probe",
+        "image": rig.image,
+        "command": ["trainready", "probe", *arguments],
+        "env": [
+            {"name": "NVIDIA_VISIBLE_DEVICES", "value": "all"},
+            {"name": "NVIDIA_DRIVER_CAPABILITIES", "value": "utility"},
+        ],
+        "resources": {"requests": {"cpu": "0", "memory": "0"}, "limits": {"memory": "256Mi"}},
+        "securityContext": {"privileged": True, "runAsUser": 0, "readOnlyRootFilesystem": True},
+        "volumeMounts": [
+            {"name": name, "mountPath": HOST_ROOT + path, "readOnly": True}
+            for name, path in host_paths.items()
+        ],
+    }
+    tolerations = [{"operator": "Exists"}] if settings.tolerations is None else settings.tolerations
+    pod = common_spec(rig, task.nodes, tolerations) | {
+        "hostNetwork": True,
+        "hostPID": True,
+        "containers": [container],
+        "volumes": [{"name": name, "hostPath": {"path": path}} for name, path in host_paths.items()],
+    }
+    if runtime_class:
+        pod["runtimeClassName"] = runtime_class
+    return _pod(rig, task, spec, pod, settings.annotations)

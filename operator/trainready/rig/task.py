@@ -1,0 +1,104 @@
+"""A task is one probe pod or one MPIJob. While it exists it is both the plan and the lock on its nodes."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from trainready.api import names
+from trainready.api.status import Stage
+from trainready.api.trial import Purpose
+
+Json = dict[str, Any]
+
+TASK_LABEL = f"{names.GROUP}/task"
+PLAN_ANNOTATION = f"{names.GROUP}/plan"
+
+_WORDS = {
+    Stage.HOST_PROBE: "host",
+    Stage.POD_PROBE: "pod",
+    Stage.TRIALS: "nccl",
+    Stage.FLEET_WIDE: "fleet",
+    Stage.COUNTERS: "counters",
+}
+
+
+@dataclass(frozen=True)
+class Rig:
+    """The operator's own settings, the same for every check."""
+
+    image: str = names.DEFAULT_IMAGE
+    pull_secrets: tuple[str, ...] = ()
+    namespace: str = names.NAMESPACE
+    taints: names.TaintKeys = names.TaintKeys()  # noqa: RUF009 (frozen)
+
+
+@dataclass(frozen=True)
+class Task:
+    check: str
+    check_uid: str
+    run: str
+    stage: Stage
+    nodes: tuple[str, ...]
+    round: int = 0
+    attempt: int = 0
+    purpose: Purpose | None = None
+
+    @property
+    def is_job(self) -> bool:
+        return self.stage in (Stage.TRIALS, Stage.FLEET_WIDE)
+
+    @property
+    def holds_gpus(self) -> bool:
+        return self.is_job or self.stage is Stage.POD_PROBE
+
+    @property
+    def name(self) -> str:
+        """The same task always has the same name, so creating it twice is harmless."""
+        identity = [self.check_uid, self.run, self.stage, self.round, self.attempt, self.nodes]
+        return f"{_WORDS[self.stage]}-{hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:16]}"
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return {names.CHECK_LABEL: self.check, TASK_LABEL: self.name}
+
+    def metadata(self, namespace: str) -> Json:
+        plan = {
+            "run": self.run,
+            "stage": self.stage,
+            "nodes": self.nodes,
+            "round": self.round,
+            "attempt": self.attempt,
+            "purpose": self.purpose,
+        }
+        return {
+            "name": self.name,
+            "namespace": namespace,
+            "labels": self.labels,
+            "annotations": {PLAN_ANNOTATION: json.dumps(plan, separators=(",", ":"))},
+            "ownerReferences": [owner_reference(self.check, self.check_uid)],
+        }
+
+    @staticmethod
+    def of(metadata: Mapping[str, Any]) -> "Task | None":
+        """The task that an object was made for, or None if trainready did not make it."""
+        try:
+            plan = json.loads(metadata["annotations"][PLAN_ANNOTATION])
+            task = Task(
+                check=metadata["labels"][names.CHECK_LABEL],
+                check_uid=metadata["ownerReferences"][0]["uid"],
+                run=plan["run"],
+                stage=Stage(plan["stage"]),
+                nodes=tuple(plan["nodes"]),
+                round=plan["round"],
+                attempt=plan["attempt"],
+                purpose=plan["purpose"] and Purpose(plan["purpose"]),
+            )
+        except (LookupError, ValueError, TypeError):
+            return None
+        return task if task.name == metadata["name"] else None
+
+
+def owner_reference(check: str, uid: str) -> Json:
+    return {"apiVersion": names.API_VERSION, "kind": names.CHECK_KIND, "name": check, "uid": uid}

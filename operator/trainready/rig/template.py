@@ -1,0 +1,109 @@
+"""The pod template under test: the user's, cut down to what decides a pod's network, or a default one."""
+
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
+
+from trainready.api.spec import EnvVar
+from trainready.facts.resources import (
+    EFA_RESOURCE,
+    GPU_RESOURCE,
+    NETWORKS_ANNOTATION,
+    gpu_container,
+    is_rdma,
+)
+from trainready.rig.task import Json
+
+_CONTAINER_FIELDS = ("resources", "env", "envFrom", "volumeMounts", "securityContext")
+_POD_FIELDS = (
+    "tolerations",
+    "hostNetwork",
+    "hostIPC",
+    "runtimeClassName",
+    "resourceClaims",
+    "imagePullSecrets",
+)
+_VOLUME_KINDS = {"emptyDir", "hostPath", "configMap"}
+_NETWORK_ANNOTATIONS = ("k8s.v1.cni.cncf.io/", "v1.multus-cni.io/", "networking.gke.io/")
+# These describe the training image or its own launcher, and would break ours.
+_DROPPED_VARIABLES = ("PATH", "NCCL_DEBUG_FILE", "NVIDIA_VISIBLE_DEVICES")
+_EFA_HUGE_PAGES = {"hugepages-2Mi": "5120Mi", "memory": "32Gi"}
+
+
+class TemplateError(ValueError):
+    """The template cannot be tested. The message names the field."""
+
+
+def cut_down(template: Json, env: Sequence[EnvVar]) -> Json:
+    """What the rig takes from a template: one container, with `env` laid over its own."""
+    try:
+        return _cut_down(deepcopy(template), env)
+    except (AttributeError, KeyError, TypeError) as error:
+        raise TemplateError(f"spec.template is not a pod template: {error!r}") from None
+
+
+def _cut_down(template: Json, env: Sequence[EnvVar]) -> Json:
+    pod = template.get("spec") or {}
+    source = gpu_container(pod)
+    if source is None:
+        raise TemplateError(f"spec.template.spec.containers: none asks for {GPU_RESOURCE} or has a claim")
+    container = {name: source[name] for name in _CONTAINER_FIELDS if source.get(name)}
+    container["name"] = source.get("name", "test")
+    user = {k: v for k, v in (pod.get("securityContext") or {}).items() if k.startswith("runAs")}
+    if security := user | container.get("securityContext", {}):
+        container["securityContext"] = security
+
+    variables = {entry["name"]: entry for entry in container.get("env", [])}
+    variables |= {entry.name: entry.as_json() for entry in env}
+    container["env"] = [
+        entry
+        for name, entry in variables.items()
+        if name not in _DROPPED_VARIABLES and _resolves_here(entry.get("valueFrom") or {})
+    ]
+    container["envFrom"] = [entry for entry in container.get("envFrom", []) if "configMapRef" in entry]
+
+    volumes = {v["name"]: v for v in pod.get("volumes") or [] if _VOLUME_KINDS & v.keys()}
+    container["volumeMounts"] = [m for m in container.get("volumeMounts", []) if m["name"] in volumes]
+    mounted = {mount["name"] for mount in container["volumeMounts"]}
+    annotations = (template.get("metadata") or {}).get("annotations") or {}
+    return {
+        "metadata": {
+            "annotations": {k: v for k, v in annotations.items() if k.startswith(_NETWORK_ANNOTATIONS)}
+        },
+        "spec": {name: pod[name] for name in _POD_FIELDS if pod.get(name)}
+        | {"containers": [container], "volumes": [v for name, v in volumes.items() if name in mounted]},
+    }
+
+
+def _resolves_here(source: Json) -> bool:
+    """A job's secrets are not in the operator's namespace, and no test needs them."""
+    return not source.keys() & {"secretKeyRef", "resourceFieldRef"}
+
+
+def default_template(offered: Mapping[str, int], nics: int, attachments: Mapping[str, str | None]) -> Json:
+    """A whole-node pod from what like nodes offer. `attachments` maps each Multus network to its resource."""
+    limits: Json = {GPU_RESOURCE: offered.get(GPU_RESOURCE) or 1}
+    networks = []
+    for resource, count in sorted(offered.items()):
+        if not is_rdma(resource) or not count:
+            continue
+        serving = sorted(name for name, served in attachments.items() if served == resource)
+        # A shared plugin offers many slots, any one of which opens every NIC.
+        shared = count > nics and not serving and resource != EFA_RESOURCE
+        limits[resource] = 1 if shared else min(count, max(nics, 1))
+        if serving:
+            networks += [serving[index % len(serving)] for index in range(limits[resource])]
+    if EFA_RESOURCE in limits and offered.get("hugepages-2Mi"):
+        limits |= _EFA_HUGE_PAGES
+    container = {
+        "name": "test",
+        "resources": {"limits": limits},
+        "securityContext": {"capabilities": {"add": ["IPC_LOCK"]}},
+        "volumeMounts": [{"name": "shm", "mountPath": "/dev/shm"}],
+    }
+    return {
+        "metadata": {"annotations": {NETWORKS_ANNOTATION: ",".join(networks)} if networks else {}},
+        "spec": {
+            "containers": [container],
+            "volumes": [{"name": "shm", "emptyDir": {"medium": "Memory"}}],
+        },
+    }

@@ -1,0 +1,114 @@
+"""Judging trials: what a node's own NCCL output proves, and what the search's verdicts mean."""
+
+from collections.abc import Mapping, Sequence
+from statistics import median
+
+from trainready.api.report import PastRun
+from trainready.api.trial import Purpose, Readings, Trial
+from trainready.findings import Assessment, Finding, Reason, Scope, finding
+from trainready.rules.floors import OF_MEDIAN, Floors
+
+DRIFT = 0.05
+DRIFT_RUNS = 3
+
+_SWITCHES_OFF: dict[Reason, dict[str, tuple[str, ...]]] = {
+    Reason.SOCKET_FALLBACK: {"NCCL_IB_DISABLE": ("1",), "NCCL_NET": ("SOCKET",)},
+    Reason.GDR_OFF: {"NCCL_NET_GDR_LEVEL": ("0", "LOC"), "NCCL_IB_GDR_LEVEL": ("0", "LOC")},
+}
+
+
+def rate(gigabytes: float) -> str:
+    return f"{gigabytes:.0f}GB/s" if gigabytes >= 10 else f"{gigabytes:.1f}GB/s"
+
+
+def tally(readings: Readings, floor: float) -> tuple[int, int, int]:
+    """Good, slow and crashed tries."""
+    good = sum(figure >= floor for figure in readings.bus_bandwidth)
+    return good, len(readings.bus_bandwidth) - good, readings.crashes
+
+
+def slow_rails(trial: Trial, floors: Floors) -> dict[int, float]:
+    """The rails that stand out as slow. When all are slow, the cause is no single rail."""
+    figures = {rail.rail: rail.bus_bandwidth or 0.0 for rail in trial.rails}
+    if not figures:
+        return {}
+    floor = max(floors.rail, OF_MEDIAN * median(figures.values()))
+    slow = {rail: figure for rail, figure in figures.items() if figure < floor}
+    return slow if len(slow) < len(figures) else {}
+
+
+def setting_against(reason: Reason, env: Mapping[str, str]) -> str | None:
+    """The variable that, by itself, turns RDMA or GPUDirect off."""
+    values = _SWITCHES_OFF[reason]
+    return next(
+        (f"{name}={env[name]}" for name, bad in values.items() if env.get(name, "").upper() in bad), None
+    )
+
+
+def assess_transport(transport: str | None, gdr: bool | None, env: Mapping[str, str]) -> Assessment:
+    """From one host's own lines in an NCCL log, so no partner can be the cause."""
+    decided = {Reason.SOCKET_FALLBACK} if transport else set()
+    if transport == "Socket":
+        reason, message = Reason.SOCKET_FALLBACK, "NCCL found no RDMA device and sent its data over TCP"
+        details = {"observed": "NET/Socket", "expected": "an RDMA network"}
+    elif gdr is False:
+        reason, message = Reason.GDR_OFF, "NCCL staged its data through host memory: no channel shows GDRDMA"
+        details = {"observed": f"via NET/{transport}", "expected": f"via NET/{transport} with GDRDMA"}
+    else:
+        return Assessment(decided=frozenset(decided | {Reason.GDR_OFF} if gdr else decided))
+    if setting := setting_against(reason, env):
+        fix = f"Remove {setting} from the template's env or from spec.nccl.env."
+        details |= {"scope": Scope.CONFIG, "fix": fix}
+        message = f"{message}, because of {setting}"
+    return Assessment((finding(reason, message, **details),), frozenset(decided | {reason}))
+
+
+def assess_alone(trials: Sequence[Trial], floor: float, *, others_ran: bool) -> Assessment:
+    """The all-reduce inside one node. A crash is the node's only if the same test ran on other nodes."""
+    readings = [trial.alone for trial in trials if trial.alone]
+    figures = [figure for reading in readings for figure in reading.bus_bandwidth]
+    if figures and max(figures) >= floor:
+        return Assessment(decided=frozenset({Reason.NODE_BANDWIDTH_LOW}))
+    if len(figures) >= 2:
+        observed, expected = rate(max(figures)), rate(floor)
+        message = (
+            f"An all-reduce inside the node reached {observed} in {len(figures)} tries, under {expected}"
+        )
+        low = finding(Reason.NODE_BANDWIDTH_LOW, message, observed=observed, expected=expected)
+        return Assessment((low,), frozenset({Reason.NODE_BANDWIDTH_LOW}))
+    if not figures and others_ran and sum(reading.crashes for reading in readings) >= 2:
+        message = "An all-reduce inside the node crashed or hung on every try, and ran on other nodes"
+        return Assessment((finding(Reason.NCCL_FAILED, message),))
+    return Assessment()
+
+
+def assess_trials(
+    trials: Sequence[Trial], floors: Floors, env: Mapping[str, str], nics: int, *, others_ran: bool
+) -> Assessment:
+    """All that one node's trials prove without the search. `nics` is how many its pods could use."""
+    logged = [trial for trial in trials if trial.transport]
+    transport = logged[-1].transport if logged else None
+    gdr = next((trial.gdr for trial in reversed(logged) if trial.gdr is not None), None)
+    assessment = assess_transport(transport, gdr, env)
+    if transport == "Socket" and any("libibverbs" in line for line in logged[-1].log):
+        blamed = {"scope": Scope.CONFIG, "fix": "Use a spec.nccl.image that has libibverbs (rdma-core)."}
+        assessment = Assessment(tuple(f.but(**blamed) for f in assessment.findings), assessment.decided)
+    channels = next((t.channels for t in logged if t.channels and t.purpose is not Purpose.LOOPBACK), None)
+    if channels and channels < nics and transport == "IB" and len(assessment.findings) == 0:
+        message = f"NCCL opened {channels} channels for {nics} NICs, so some NICs carry nothing"
+        few = finding(
+            Reason.FEW_CHANNELS, message, observed=f"{channels} channels", expected=f"{nics} channels"
+        )
+        assessment |= Assessment((few,))
+    return assessment | assess_alone(trials, floors.node, others_ran=others_ran)
+
+
+def drift(history: Sequence[PastRun]) -> Finding | None:
+    """Single readings fall 5% below the usual in a few percent of healthy runs, so three in a row must."""
+    figures = [past.bus_bandwidth for past in history if past.bus_bandwidth and not past.reasons]
+    earlier, recent = figures[:-DRIFT_RUNS], figures[-DRIFT_RUNS:]
+    if len(earlier) < DRIFT_RUNS or max(recent) >= (1 - DRIFT) * median(earlier):
+        return None
+    observed, expected = rate(max(recent)), rate(median(earlier))
+    message = f"Its last {DRIFT_RUNS} runs reached at most {observed}, against {expected} before"
+    return finding(Reason.BANDWIDTH_DRIFT, message, observed=observed, expected=expected)

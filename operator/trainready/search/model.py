@@ -1,0 +1,116 @@
+"""What the search is given and what it returns."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import Enum, auto
+
+from trainready.api.trial import Purpose
+
+
+@dataclass(frozen=True, slots=True)
+class Member:
+    name: str
+    block: str | None = None
+    subject: bool = True
+    """False for a node that passed in an earlier run and may only serve as a partner."""
+    available: bool = True
+    faulty: bool = False
+    """Convicted by evidence that needs no search, such as its own NCCL log."""
+    doubted: bool = False
+    """Failed in an earlier run, so it is tried in a pair and spoils no group."""
+    strikes: int = 0
+    """Recent runs in which it was part of a slow try that nothing explained."""
+
+
+@dataclass(frozen=True)
+class Fleet:
+    """Like nodes: any of them can be tested with any other."""
+
+    members: Mapping[str, Member]
+    group_size: int = 8
+    seed: str = ""
+    oversubscribed: bool = False
+    doubted_blocks: frozenset[str] = frozenset()
+    """Blocks whose uplink failed in an earlier run."""
+
+
+@dataclass(frozen=True, slots=True)
+class Group:
+    purpose: Purpose
+    members: tuple[str, ...]
+    """In ring order. In a pair, the suspect comes first."""
+    stress: bool = False
+    """Try many times even if the first try passes."""
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    """A group's tries, each judged against its floor."""
+
+    round: int
+    purpose: Purpose
+    members: tuple[str, ...]
+    good: int = 0
+    slow: int = 0
+    crashes: int = 0
+    slow_rails: Mapping[int, float] = field(default_factory=dict)
+    """Rails that were slow by themselves, with their GB/s. Empty unless other rails were fine."""
+    looped: Mapping[str, bool] = field(default_factory=dict)
+    """Whether each member passed with its traffic looped through its own NICs."""
+    unsettled: frozenset[str] = frozenset()
+    """Members that a pass does not clear, because a step of their own needs repeating."""
+    job: str = ""
+
+    @property
+    def bad(self) -> int:
+        return self.slow + self.crashes
+
+    @property
+    def passed(self) -> bool:
+        """One bad try among good ones is a dip, which healthy nodes have too."""
+        return self.good > 0 and self.bad <= 1
+
+    @property
+    def mixed(self) -> bool:
+        return self.good > 0 and self.bad > 0
+
+    @property
+    def crashed(self) -> bool:
+        return self.crashes > self.slow
+
+    def partner_of(self, name: str) -> str:
+        return self.members[1] if self.members[0] == name else self.members[0]
+
+
+class Cause(Enum):
+    NODE = auto()
+    RAIL_SWITCH = auto()
+    UPLINK = auto()
+    EVERY_NODE = auto()
+    """Nothing passed, so the cause is something that all nodes share."""
+    NODE_OR_SWITCH = auto()
+    ONE_OF_THE_UPLINKS = auto()
+
+
+@dataclass(frozen=True)
+class Blame:
+    cause: Cause
+    nodes: tuple[str, ...]
+    evidence: tuple[Result, ...]
+    blocks: tuple[str, ...] = ()
+    rails: tuple[int, ...] = ()
+
+    @property
+    def crashed(self) -> bool:
+        return sum(result.crashed for result in self.evidence) * 2 > len(self.evidence)
+
+
+@dataclass(frozen=True)
+class Conclusion:
+    passed: frozenset[str]
+    blames: tuple[Blame, ...]
+    struck: frozenset[str]
+    """Nodes that earn a strike."""
+    sound_uplinks: frozenset[str]
+    uneven_paths: tuple[Result, ...]
+    """Cross-block results that were fast on some tries and slow on others."""
