@@ -219,3 +219,15 @@ def test_the_missing_gpu_is_named_by_like_nodes() -> None:
     host = host_facts(changed(FAULTS["gpu gone"][0]))
     assert gpu_address(3) not in [present.address for present in host.gpus]
     assert said(judge(host, healthy()), "device", "observed") == [("GPUMissing", "GPU3", "7 GPUs")]
+
+
+def test_alone_a_node_cannot_tell_which_of_a_gpus_nics_is_missing() -> None:
+    host = host_facts(changed(lambda node: node.unplug("rdma5"), nics_per_gpu=2))
+    assert said(judge(host), "rail") == [("NICMissing", None)]
+    assert said(judge(host, healthy(nics_per_gpu=2)), "rail") == [("NICMissing", 5)]
+
+
+def test_a_node_whose_probe_never_has_nvml_can_still_be_cleared() -> None:
+    host = host_facts(changed(lambda node: node.gpus.clear()))
+    assert judge(host, earlier=host).decided >= {Reason.GPU_MISSING, Reason.GPU_HARDWARE_ERROR}
+    assert Reason.GPU_HARDWARE_ERROR not in judge(host, earlier=healthy()).decided

@@ -170,3 +170,8 @@ def test_a_field_of_the_wrong_type_never_raises(name: str, data: st.DataObject) 
     judge(pod)
     assess_offer(pod, {}, {})
     alignment(pod, healthy())
+
+
+def test_a_sound_template_and_a_full_offer_clear_what_they_could_have_found() -> None:
+    assert judge(template()).decided >= {reason for _, reason, _ in FAULTY.values()}
+    assert assess_offer(template(), AROUND.offered, AROUND.offered).decided == {"RDMADevicesMissing"}

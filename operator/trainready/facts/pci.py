@@ -1,6 +1,7 @@
 """Where a device sits in the PCI tree, and how far that is from another."""
 
 import re
+from functools import lru_cache
 
 from trainready.facts.bounded import Amount, Count, Line, Name
 from trainready.findings import Model
@@ -58,22 +59,34 @@ class Device(Model):
     @property
     def switch(self) -> str | None:
         """The outermost PCIe switch above the device."""
-        above = self.ancestors
-        return above[_SWITCH_DEPTH - 1] if len(above) > _SWITCH_DEPTH else None
+        return _switch(self.parents)
 
 
 def distance(one: Device, other: Device) -> str | None:
     """The distance that `nvidia-smi topo -m` would print."""
-    ours, theirs = one.ancestors, other.ancestors
+    return _distance(one.parents, other.parents, one.numa_node, other.numa_node)
+
+
+# Like nodes have the same paths, so a fleet of any size asks the same few questions.
+@lru_cache(maxsize=1024)
+def _switch(parents: str | None) -> str | None:
+    above = (parents or "").split("/")
+    return above[_SWITCH_DEPTH - 1] if len(above) > _SWITCH_DEPTH else None
+
+
+@lru_cache(maxsize=4096)
+def _distance(
+    ours: str | None, theirs: str | None, our_numa: int | None, their_numa: int | None
+) -> str | None:
     if not ours or not theirs:
         return None
-    if one.switch and one.switch == other.switch:
-        return "PIX" if ours[:-1] == theirs[:-1] else "PXB"
-    if ours[0] == theirs[0]:
+    if _switch(ours) and _switch(ours) == _switch(theirs):
+        return "PIX" if ours.rpartition("/")[0] == theirs.rpartition("/")[0] else "PXB"
+    if ours.partition("/")[0] == theirs.partition("/")[0]:
         return "PHB"
-    if one.numa_node is None or other.numa_node is None:
+    if our_numa is None or their_numa is None:
         return None
-    return "NODE" if one.numa_node == other.numa_node else "SYS"
+    return "NODE" if our_numa == their_numa else "SYS"
 
 
 def remoteness(how_far: str | None) -> int:

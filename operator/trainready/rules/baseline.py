@@ -99,7 +99,8 @@ def _of_usual_size(tally: Counter[tuple[_Item, ...]]) -> list[tuple[_Item, ...]]
 
 def _merit(host: HostFacts, shape: Shape) -> tuple[int, ...]:
     nics = [nic for nic in shape.nics if nic]
-    near = sum(any(nic.switch == gpu.switch for gpu in host.gpus) for nic in nics if nic.switch)
+    switches = {gpu.switch for gpu in host.gpus if gpu.switch}
+    near = sum(nic.switch in switches for nic in nics)
     placed = sum(slot.distance in (*NEAR, "PHB", "NODE") for slot in shape.slots)
     served = len({slot.gpu for slot in shape.slots})
     up = sum(bool(nic.up) for nic in nics)

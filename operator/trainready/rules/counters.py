@@ -99,6 +99,8 @@ def _was_faulty(old: Gpu | Nic, new: Gpu | Nic, seconds: float) -> bool:
     """Errors up to the repair of a known fault are no news, and must not delay the release."""
     if isinstance(old, Nic) and isinstance(new, Nic) and (old.up, old.gbps) != (new.up, new.gbps):
         return True
+    if seconds and old.risen.get("rx_pause_duration", 0) / 1e6 >= PAUSED_SHARE * seconds:
+        return True
     return bool(_excess(old.risen, LINK_LIMITS | NVLINK_LIMITS, Span({}, seconds, "")))
 
 

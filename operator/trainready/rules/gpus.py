@@ -57,7 +57,7 @@ def _presence(host: HostFacts, baseline: Baseline) -> Assessment:
         evident = 8 if expected == 7 and any(gpu.nvlinks_up for gpu in host.gpus) else 0
         expected = max(expected, baseline.gpus or 0, evident)
     if present == expected:
-        complete = host.all_gpus and host.nvml == "ok" and present > 0 and not lost
+        complete = host.all_gpus and host.nvml in ("ok", "absent") and present > 0 and not lost
         return judged(Reason.GPU_MISSING, (), complete=complete)
     here = {gpu.address for gpu in host.gpus}
     absent = [address for address in baseline.gpu_addresses or () if address not in here]
@@ -94,7 +94,9 @@ def _hardware_errors(host: HostFacts, earlier: HostFacts | None, baseline: Basel
         for name, texts in symptoms.items()
     )
     remembered = earlier is not None and hardware_xids(earlier) and not rebooted(host, earlier)
-    complete = host.xids is not None and host.nvml == "ok" and not remembered
+    # Where the probe never has NVML, the log is all that can have found a fault, and all that can clear it.
+    log_only = earlier is not None and host.nvml == earlier.nvml == "absent"
+    complete = host.xids is not None and (host.nvml == "ok" or log_only) and not remembered
     return judged(Reason.GPU_HARDWARE_ERROR, findings, complete=complete)
 
 

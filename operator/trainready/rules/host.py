@@ -8,7 +8,7 @@ from trainready.facts.xid import condense
 from trainready.findings import Assessment, Finding, Reason, Scope, Severity, finding
 from trainready.rules.baseline import Baseline, place
 from trainready.rules.counters import assess_counters, between, window
-from trainready.rules.evidence import listed
+from trainready.rules.evidence import judged, listed
 from trainready.rules.gpus import assess_gpus, hardware_xids, rebooted
 from trainready.rules.links import assess_links
 from trainready.rules.rails import Shape
@@ -30,7 +30,12 @@ def assess_host(
         assess_gpus(host, earlier, baseline)
         | assess_links(host, shape, baseline, thresholds)
         | assess_counters(host, shape, baseline, spans)
-        | Assessment((*_misaligned_pods(host, shape), *_blind_spots(host, shape)))
+        | judged(
+            Reason.NIC_MISALIGNED,
+            _misaligned_pods(host, shape),
+            complete=shape.sure and host.pods is not None,
+        )
+        | Assessment(tuple(_blind_spots(host, shape)))
     )
     causes = tuple(found for found in total.findings if not _explained(found, total.findings))
     return Assessment(causes, total.decided)

@@ -1,5 +1,6 @@
 """Compute NICs: their presence, links and settings, and their PCIe path to the GPUs."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 from trainready.api.spec import Thresholds
@@ -23,9 +24,8 @@ def assess_links(host: HostFacts, shape: Shape, baseline: Baseline, thresholds: 
     whole = bool(nics) and len(nics) == len(shape.nics)
     up = [(rail, nic) for rail, nic in nics if nic.up]
     all_up = whole and len(up) == len(nics)
-    switched = [
-        (rail, nic) for rail, nic in nics if any(nic.switch == g.switch for g in host.gpus if g.switch)
-    ]
+    switches = {gpu.switch for gpu in host.gpus if gpu.switch}
+    switched = [(rail, nic) for rail, nic in nics if nic.switch in switches]
     metal = host.virtual is False
     return together(
         (
@@ -56,7 +56,7 @@ def assess_links(host: HostFacts, shape: Shape, baseline: Baseline, thresholds: 
             ),
             judged(
                 Reason.IOMMU_TRANSLATING,
-                _iommu(host, nics) if metal else (),
+                _iommu(switched) if metal else (),
                 complete=whole and host.virtual is not None,
             ),
         )
@@ -74,6 +74,9 @@ def _presence(host: HostFacts, shape: Shape, thresholds: Thresholds) -> Assessme
     # In the kernel's exclusive namespace mode, a NIC that a pod holds vanishes from the host's view.
     if host.unseen_nics and host.pods != () and all(s.address in (None, *host.unseen_nics) for _, s in holes):
         return Assessment()
+    # Without a like node's address, nothing tells which of a GPU's several NICs has gone.
+    shares = Counter(slot.gpu for slot in shape.slots)
+    holes = [(rail, slot) for rail, slot in holes if slot.address or shares[slot.gpu] == 1]
     where = [f"rail {rail}" + (f" ({slot.address})" if slot.address else "") for rail, slot in holes]
     missing = finding(
         Reason.NIC_MISSING,
@@ -191,10 +194,9 @@ def _acs(host: HostFacts, nics: list[tuple[int, Nic]]) -> Iterator[Finding]:
         yield _about(Reason.ACS_ENABLED, affected, what, observed="ACS redirect on", expected="off")
 
 
-def _iommu(host: HostFacts, nics: list[tuple[int, Nic]]) -> Iterator[Finding]:
-    # Where NICs hang off the CPU by design, as on Grace, peer-to-peer traffic passes the IOMMU anyway.
-    switches = {gpu.switch for gpu in host.gpus if gpu.switch}
-    if affected := [(r, n) for r, n in nics if (n.iommu or "").startswith("DMA") and n.switch in switches]:
+def _iommu(nics: list[tuple[int, Nic]]) -> Iterator[Finding]:
+    """For NICs on a GPU's switch. Where they hang off the CPU, as on Grace, translation is by design."""
+    if affected := [(rail, nic) for rail, nic in nics if (nic.iommu or "").startswith("DMA")]:
         what = "the IOMMU translates DMA addresses, which can slow or break GDR"
         mode = affected[0][1].iommu or ""
         yield _about(Reason.IOMMU_TRANSLATING, affected, what, observed=mode, expected="identity")

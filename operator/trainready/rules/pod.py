@@ -20,6 +20,9 @@ from trainready.rules.topology import STRICT_POLICIES, alignment, assess_rejecti
 __all__ = ["alignment", "assess_pod", "assess_rejection", "granted_rails"]
 
 LOW_MEMLOCK_BYTES = 2**30
+_SHORTAGES = frozenset(
+    {Reason.RDMA_NOT_REQUESTED, Reason.RDMA_DEVICES_MISSING, Reason.NICS_UNUSED, Reason.SOCKET_FALLBACK}
+)
 
 
 @dataclass(frozen=True)
@@ -89,11 +92,10 @@ def assess_pod(pod: PodFacts, host: HostFacts, baseline: Baseline, template: Map
     settled = grant.sure and not any(found.fails for found in shortage)
     misaligned = list(_misaligned(grant)) if settled else []
     luck = list(_left_to_luck(grant)) if settled and not misaligned else []
-    reasons = {Reason.RDMA_NOT_REQUESTED, Reason.RDMA_DEVICES_MISSING, Reason.NICS_UNUSED}
     roce = [grant.opened[rail] for rail in grant.used if grant.rails[rail].link_layer == "Ethernet"]
     return together(
         (
-            Assessment(tuple(shortage), frozenset(reasons if settled else ())),
+            Assessment(tuple(shortage), _SHORTAGES if settled else frozenset()),
             judged(
                 Reason.MEMLOCK_LIMITED,
                 _memlock(grant),

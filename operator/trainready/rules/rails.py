@@ -73,12 +73,16 @@ def own_shape(host: HostFacts) -> Shape:
 
     rate = _full_rate(alike)
     good = [nic for nic in alike if nic.up and nic.gbps == rate]
-    doubtful = sorted((nic for nic in alike if nic not in good), key=_likeliest)
+    doubtful = sorted((nic for nic in alike if not nic.up or nic.gbps != rate), key=_likeliest)
     if not good:
         # Dead ports next to the GPUs are dead rails. Elsewhere they may never have been cabled.
         return _shape(host, [(nic, None) for nic in alike if by_switch], sure)
     if by_switch and (quota := _quota(host, islands, good)):
-        far = [n for n in usable if n not in near and n.up and (kind(n), n.gbps) == (kind(good[0]), rate)]
+        far = [
+            n
+            for n in usable
+            if n.switch not in islands and n.up and (kind(n), n.gbps) == (kind(good[0]), rate)
+        ]
         return _shape(host, _fill_islands(islands, quota, good, doubtful, far), sure)
 
     gap = _round_count(len(good), len(host.gpus)) - len(good)
@@ -144,8 +148,11 @@ def _fill_islands(
     cards = Counter(nic.parents for nic in good + doubtful)
     chosen: list[tuple[Nic | None, Gpu | None]] = []
     holes: list[Gpu] = []
+    behind = defaultdict(list)
+    for nic in good:
+        behind[nic.switch].append(nic)
     for switch, gpu in sorted(islands.items()):
-        here = [nic for nic in good if nic.switch == switch]
+        here = behind[switch]
         here.sort(key=lambda nic: (remoteness(distance(nic, gpu)), cards[nic.parents], nic.key))
         here = (here + [nic for nic in doubtful if nic.switch == switch])[:quota]
         chosen += [(nic, None) for nic in here]

@@ -101,7 +101,7 @@ def assess_template(
     unused = [] if unrequested or mismatched else list(_unused(pod, pools, layout))
     return together(
         (
-            judged(Reason.RDMA_NOT_REQUESTED, unrequested, complete=pod.grants_rdma is not None),
+            judged(Reason.RDMA_NOT_REQUESTED, unrequested, complete=True),
             judged(Reason.REFERENCE_MISSING, absent, complete=True),
             judged(
                 Reason.NETWORK_COUNT_MISMATCH,
@@ -109,9 +109,11 @@ def assess_template(
                 complete=surroundings.attachments is not None or not networks,
             ),
             judged(Reason.SHM_TOO_SMALL, small_shm(pod, pod.shm_bytes), complete=True),
-            judged(Reason.NICS_UNUSED, unused, complete=False),
+            judged(Reason.NICS_UNUSED, unused, complete=layout is not None),
             judged(Reason.FEW_CHANNELS, _few_channels(pod, layout), complete=layout is not None),
-            Assessment(tuple(_switched_off(pod, layout))),
+            Assessment(
+                tuple(_switched_off(pod, layout)), frozenset({Reason.SOCKET_FALLBACK, Reason.GDR_OFF})
+            ),
         )
     )
 
@@ -260,7 +262,7 @@ def _switched_off(pod: Template, layout: Layout | None) -> Iterator[Finding]:
 def assess_offer(
     template: Mapping[str, Any], offered: Mapping[str, int], usual: Mapping[str, int]
 ) -> Assessment:
-    """Why the pod would stay Pending on this node. It decides nothing: an offer is not yet a device."""
+    """Why the pod would stay Pending on this node. Only the host probe can rule out a missing GPU."""
     pod = Template.read(template)
     findings = []
     for name, asked in pod.requests.items():
@@ -287,4 +289,4 @@ def assess_offer(
                 **amounts,
             )
         )
-    return Assessment(tuple(findings))
+    return judged(Reason.RDMA_DEVICES_MISSING, findings, complete=not findings)

@@ -1,0 +1,104 @@
+"""The rules against the simulator's hardware, which was modelled apart from them."""
+
+from functools import cache
+from typing import Any
+
+import pytest
+
+from tests.probe.machine import host_facts, pod_facts
+from tests.rules.builders import said
+from tests.sim.bench import start, world
+from tests.sim.pods import host_probe, whole_node
+from trainready.api.spec import Thresholds
+from trainready.facts.host import HostFacts
+from trainready.facts.pod import PodFacts
+from trainready.findings import Assessment, Reason
+from trainready.rules.baseline import Baseline, layout, learn
+from trainready.rules.host import assess_host, assess_load
+from trainready.rules.pod import assess_pod, granted_rails
+from trainready.rules.template import Surroundings, assess_template
+from trainready.sim.machine import SimulatedMachine
+from trainready.sim.profiles import PROFILES
+
+ALL = tuple(PROFILES)
+METAL = tuple(name for name in ALL if not PROFILES[name].virtual)
+ROCE = ("h100-roce",)
+FAULTS = [
+    ({"kind": "gpu-missing"}, "GPUMissing", ALL),
+    ({"kind": "xid", "code": 79}, "GPUHardwareError", ALL),
+    ({"kind": "xid", "code": 48}, "GPUHardwareError", ALL),
+    ({"kind": "xid", "code": 13}, "GPUApplicationError", ALL),
+    ({"kind": "gpu-throttled"}, "GPUThrottled", ALL),
+    ({"kind": "nvlink-down"}, "NVLinkDown", ALL),
+    ({"kind": "nvlink-errors"}, "NVLinkErrors", ALL),
+    ({"kind": "pcie-narrow", "rail": 4}, "PCIeDegraded", ALL),
+    ({"kind": "nic-missing", "rail": 4}, "NICMissing", ALL),
+    ({"kind": "link-down", "rail": 4}, "LinkDown", ALL),
+    ({"kind": "link-speed", "rail": 4}, "LinkSpeedLow", ALL),
+    ({"kind": "link-errors", "rail": 4}, "LinkErrors", ALL),
+    ({"kind": "dcqcn-off", "rail": 4}, "DCQCNOff", ROCE),
+    ({"kind": "old-firmware", "rail": 4}, "NICConfigDiffers", ALL),
+    ({"kind": "plugin-short", "rail": 4}, "RDMADevicesMissing", ALL),
+    ({"kind": "gid-missing", "rail": 4}, "GIDNotRoCEv2", ROCE),
+    ({"kind": "nic-far", "rail": 4}, "NICMisaligned", ALL),
+    ({"kind": "no-verbs"}, "SocketFallback", ALL),
+    ({"kind": "acs-on"}, "ACSEnabled", METAL),
+    ({"kind": "iommu-on"}, "IOMMUTranslating", METAL),
+    ({"kind": "pause-storm", "block": "block-0"}, "PauseStorm", ROCE),
+]
+
+
+def probed(profile: str, *faults: dict[str, Any]) -> tuple[HostFacts, PodFacts | None]:
+    fleet = world(*faults, profile=profile, nodes=1)
+    host = host_facts(SimulatedMachine(start(fleet, host_probe())), "--root", "/host")
+    if any(fault["kind"] in ("gpu-missing", "nic-missing", "link-down", "xid") for fault in faults):
+        return host, None  # The kubelet may have too few devices for the pod.
+    return host, pod_facts(SimulatedMachine(start(fleet, whole_node("pod", profile))))
+
+
+healthy = cache(probed)
+
+
+def judge(profile: str, facts: tuple[HostFacts, PodFacts | None], baseline: Baseline) -> Assessment:
+    host, pod = facts
+    template = whole_node("pod", profile)
+    found = assess_host(host, None, baseline, Thresholds())
+    found |= assess_template(template, Surroundings(), layout(host, baseline))
+    return found | assess_pod(pod, host, baseline, template) if pod else found
+
+
+@pytest.mark.parametrize("profile", ALL)
+def test_a_healthy_node_has_its_rails_and_no_finding(profile: str) -> None:
+    host, pod = healthy(profile)
+    baseline = learn([host])
+    found = judge(profile, (host, pod), baseline) | assess_load(host, host, baseline)
+    assert found.findings == ()
+    assert found.decided >= {Reason(reason) for _, reason, profiles in FAULTS if profile in profiles} - {
+        Reason.GPU_APPLICATION_ERROR
+    }
+    rails = [(rail.device, rail.gpu) for rail in layout(host, baseline).rails]
+    assert rails == [(nic.name, nic.gpu) for nic in PROFILES[profile].rails]
+    assert granted_rails(pod, host, baseline, whole_node("pod", profile)) == set(range(len(rails)))
+
+
+@pytest.mark.parametrize(
+    ("fault", "reason", "profile"),
+    [
+        pytest.param(fault, reason, profile, id=f"{fault['kind']}{fault.get('code', '')}-{profile}")
+        for fault, reason, profiles in FAULTS
+        for profile in profiles
+    ],
+)
+def test_a_fault_gives_one_finding_and_none_on_a_peer(
+    fault: dict[str, Any], reason: str, profile: str
+) -> None:
+    faulty, peer = probed(profile, fault), healthy(profile)
+    for peers in (1, 2):
+        baseline = learn([faulty[0], *[peer[0]] * peers])
+        found = judge(profile, faulty, baseline)
+        assert said(found) == [reason]
+        assert found.findings[0].rail == fault.get("rail", found.findings[0].rail)
+        assert said(judge(profile, peer, baseline)) == []
+    # Flat PCI leaves no trace of where a NIC belongs, so only a peer can tell.
+    if (fault["kind"], profile) != ("nic-far", "a100-ib"):
+        assert said(judge(profile, faulty, learn([faulty[0]]))) == [reason]
