@@ -41,7 +41,7 @@ lock: | $(BIN)/uv ## bring the lock files up to pyproject.toml; ARGS=--upgrade t
 
 $(READY): pyproject.toml requirements-dev.lock | $(BIN)/uv
 	@echo "Installing the locked dependencies into .venv" >&2
-	@$(UV) pip install --python $(BIN)/python --requirements requirements-dev.lock
+	@$(UV) pip install --python $(BIN)/python --compile-bytecode --requirements requirements-dev.lock
 	@$(UV) pip install --python $(BIN)/python --no-deps --editable .
 	@touch $@
 
