@@ -1,0 +1,142 @@
+"""How a kind of file plugs into `trainready diagnose`.
+
+A file is unpacked, decoded and cut into chunks of whole lines. Every format is shown every chunk until it
+recognises one. Its reader then gets that chunk and all later ones, and passes over lines that are not its
+own, so one file may hold several outputs, one after another or interleaved. When all files are read, each
+format judges all of its documents at once.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+
+from trainready.findings import Finding
+
+T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)
+
+
+class Unreadable(Exception):
+    """The input cannot be used. The message names the cause; the command adds the path and exits 2."""
+
+
+class Line(NamedTuple):
+    number: int
+    """From 1."""
+    text: str
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """About a megabyte of whole lines, each ending in a line feed."""
+
+    first: int
+    """The number of its first line."""
+    text: str
+    """Without colour codes, Markdown fences and the prefixes of mpirun, srun, torchrun and kubectl."""
+    prefixed: str
+    """The same lines, one for one, with those prefixes kept: they may name a rank, a pod or a time."""
+
+    def lines(self) -> Iterator[Line]:
+        return map(Line._make, enumerate(self.text.split("\n")[:-1], self.first))
+
+    def number_at(self, offset: int) -> int:
+        """The number of the line that holds `text[offset]`."""
+        return self.first + self.text.count("\n", 0, offset)
+
+
+class Reader(Protocol[T_co]):
+    """Reads one file in bounded memory. Either method may raise `Unreadable`."""
+
+    def feed(self, chunk: Chunk) -> None: ...
+
+    def finish(self) -> T_co | None:
+        """The typed facts, or None if the file held nothing of this format after all."""
+
+
+@dataclass(frozen=True)
+class Document(Generic[T]):
+    """What one format read from one file."""
+
+    path: str
+    kind: str
+    value: T
+    node: str | None = None
+    """The node that the file came from, where a prompt, a folder or the cluster tells."""
+
+
+@dataclass(frozen=True)
+class Evidence:
+    path: str
+    line: int | None = None
+    text: str = ""
+    """The line itself, or a few words on what the file shows."""
+
+
+@dataclass(frozen=True)
+class Cited:
+    """A finding, and where it was seen."""
+
+    finding: Finding
+    evidence: tuple[Evidence, ...] = ()
+    ranks: tuple[int, ...] = ()
+    """The ranks that it blames. With `Context.rank_hosts`, `--job` joins them to their nodes' reports."""
+
+
+@dataclass(frozen=True)
+class Hints:
+    """What the user said of the hardware."""
+
+    link_gbps: float | None = None
+    nics: int | None = None
+    gpu: str | None = None
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a judge may know beyond its own documents."""
+
+    hints: Hints = Hints()
+    documents: Sequence[Document[Any]] = ()
+    """Those of every format."""
+    rank_hosts: Mapping[int, str] = field(default_factory=dict)
+    """Each rank's node, as far as NCCL's lines and the cluster tell."""
+
+
+@dataclass(frozen=True)
+class Format(Generic[T]):
+    kind: str
+    """As in the JSON answer. Several formats may share one."""
+    recognise: Callable[[Chunk], bool]
+    """Runs on every chunk of every file, so it tests for a literal with `in` before any pattern."""
+    reader: Callable[[], Reader[T]]
+    facts: Callable[[T], dict[str, Any]]
+    """The `facts` of the JSON answer."""
+    judge: Callable[[Sequence[Document[T]], Context], Sequence[Cited]]
+    """Gets all of this format's documents, at least one. Formats that share a judge share one call to it.
+    No findings means healthy: too little evidence is a `NotMeasured` finding whose fix is a command."""
+    whole_file: bool = False
+    """For one document such as a JSON trace, which may be a single line of any length. It is offered the
+    first chunk alone, before the other formats, and keeps the file to itself. Its chunks are not cleaned
+    and may end anywhere."""
+
+
+@dataclass(frozen=True)
+class Section:
+    """One file of a support bundle."""
+
+    name: str
+    """Such as `mfu.txt`."""
+    text: str
+
+
+class BundleSections(Protocol):
+    """`workload.bundle_sections`: the MFU calculation and per-rank times, where the documents give them."""
+
+    def __call__(self, context: Context) -> Sequence[Section]: ...
+
+
+class Fetch(Protocol):
+    """`prometheus.fetch`: documents whose values `workload.FORMATS` can judge. Raises `Unreadable`."""
+
+    def __call__(self, url: str) -> Sequence[tuple[Format[Any], Document[Any]]]: ...
