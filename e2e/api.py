@@ -49,6 +49,12 @@ class Api:
                 return None
             raise
 
+    def is_up(self):
+        try:
+            return self.pool.request("GET", f"{self.server}/readyz", headers=self.headers).status == 200
+        except urllib3.exceptions.HTTPError:
+            return False
+
     def items(self, path):
         return (self.get(path) or {}).get("items", [])
 

@@ -75,7 +75,7 @@ class Lab:
             except subprocess.TimeoutExpired:
                 process.kill()
 
-    def wait(self, what, condition, seconds=PATIENCE):
+    def wait(self, what, condition, seconds=PATIENCE, poll=0.1):
         """The condition's first true value."""
         deadline = time.monotonic() + seconds
         while not (value := condition()):
@@ -84,7 +84,7 @@ class Lab:
             if time.monotonic() > deadline:
                 checks = [check["status"] for check in self.api.items(CHECKS)] if self.api else []
                 raise AssertionError(f"waited in vain for {what}\n{checks}\n{self.log('operator')[-3000:]}")
-            time.sleep(0.1)
+            time.sleep(poll)
         return value
 
     def kubectl(self, *arguments, stdin=None):

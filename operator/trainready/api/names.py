@@ -10,6 +10,7 @@ REPORT_KIND = "NodeHealthReport"
 
 NAMESPACE = "trainready-system"
 SERVICE_ACCOUNT = "trainready"
+LEASE = "trainready"
 PRIORITY_CLASS = "trainready-test"
 FINALIZER = f"{GROUP}/release-nodes"
 DEFAULT_IMAGE = "trainready:0.1.0"

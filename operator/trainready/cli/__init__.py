@@ -5,6 +5,7 @@ import typer
 from trainready.cli.demo import demo
 from trainready.cli.operator import operator
 from trainready.cli.probe import probe
+from trainready.cli.release import release, unmark
 from trainready.cli.sim import sim
 
 app = typer.Typer(
@@ -16,6 +17,8 @@ app = typer.Typer(
 app.command()(demo)
 app.command()(sim)
 app.command()(operator)
+app.command()(release)
+app.command()(unmark)
 app.command(
     add_help_option=False, context_settings={"allow_extra_args": True, "ignore_unknown_options": True}
 )(probe)

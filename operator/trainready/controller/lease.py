@@ -11,12 +11,11 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import NoReturn
 
+from trainready.api.names import LEASE
 from trainready.kube import ApiError, Client, Json
 from trainready.kube.kinds import LEASES
 
 logger = logging.getLogger(__name__)
-
-NAME = "trainready"
 
 
 class LeaseLost(Exception):
@@ -42,7 +41,7 @@ class Lease:
             raise LeaseLost("the Lease was not renewed in time")
 
     async def _read(self) -> Json | None:
-        return await self._client.get(LEASES, NAME, self._namespace)
+        return await self._client.get(LEASES, LEASE, self._namespace)
 
     async def _claim(self, lease: Json | None) -> None:
         started = time.monotonic()
@@ -52,7 +51,7 @@ class Lease:
             spec |= {"acquireTime": now, "leaseTransitions": spec.get("leaseTransitions", -1) + 1}
         spec |= {"holderIdentity": self._identity, "leaseDurationSeconds": self._seconds, "renewTime": now}
         if lease is None:
-            metadata = {"name": NAME, "namespace": self._namespace}
+            metadata = {"name": LEASE, "namespace": self._namespace}
             await self._client.create(LEASES, {"metadata": metadata, "spec": spec})
         else:
             await self._client.replace(LEASES, lease | {"spec": spec})

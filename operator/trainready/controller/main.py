@@ -1,4 +1,4 @@
-"""The operator process: health endpoints, the Lease, and then the watches and Kopf."""
+"""The operator process: its endpoints, the Lease, and then the watches, the gates and Kopf."""
 
 import asyncio
 import logging
@@ -6,14 +6,13 @@ import os
 import secrets
 import signal
 import socket
-from collections.abc import AsyncIterator, Coroutine
-from contextlib import asynccontextmanager
+from collections.abc import Coroutine
 from typing import Any
-
-from aiohttp import web
 
 from trainready.api.names import DEFAULT_IMAGE
 from trainready.controller.cluster import Cluster
+from trainready.controller.endpoints import Endpoints
+from trainready.controller.gates import Gates
 from trainready.controller.handlers import run_kopf
 from trainready.controller.lease import Lease, LeaseLost
 from trainready.controller.settings import Settings
@@ -26,28 +25,6 @@ logger = logging.getLogger(__name__)
 
 class CannotOperate(Exception):
     """The operator cannot start, or had to stop. The message says why."""
-
-
-@asynccontextmanager
-async def _health_endpoints(settings: Settings, ready: asyncio.Event) -> AsyncIterator[None]:
-    """A replica that waits for the Lease is ready, or a rolling update could never finish."""
-
-    async def alive(_: web.Request) -> web.Response:
-        return web.Response(text="ok")
-
-    async def is_ready(_: web.Request) -> web.Response:
-        return web.Response(text="ok") if ready.is_set() else web.Response(status=503, text="starting")
-
-    application = web.Application()
-    application.add_routes([web.get("/healthz", alive), web.get("/readyz", is_ready)])
-    runner = web.AppRunner(application, access_log=None)
-    await runner.setup()
-    try:
-        if settings.health_port is not None:
-            await web.TCPSite(runner, settings.bind_address, settings.health_port).start()
-        yield
-    finally:
-        await runner.cleanup()
 
 
 async def _rig(client: Client, settings: Settings) -> Rig:
@@ -76,7 +53,9 @@ async def _until_one_ends(*work: Coroutine[Any, Any, object]) -> None:
             task.result()
 
 
-async def _lead(client: Client, settings: Settings, rig: Rig, stop: asyncio.Event) -> None:
+async def _lead(
+    client: Client, settings: Settings, rig: Rig, endpoints: Endpoints, stop: asyncio.Event
+) -> None:
     identity = f"{settings.pod_name or socket.gethostname()}-{os.getpid()}-{secrets.token_hex(3)}"
     lease = Lease(client, settings.namespace, identity, settings.lease_seconds)
     await _until_one_ends(lease.acquire(), stop.wait())
@@ -84,25 +63,28 @@ async def _lead(client: Client, settings: Settings, rig: Rig, stop: asyncio.Even
         return
     logger.info("Leading as %s; probes use %s", identity, rig.image)
     cluster = Cluster(client, lease, rig)
+    gates = Gates(cluster)
+    endpoints.leading = cluster, gates
     try:
         watches = (mirror.run() for mirror in cluster.mirrors)
-        await _until_one_ends(run_kopf(cluster, stop), lease.keep(), *watches)
+        await _until_one_ends(run_kopf(cluster, stop), lease.keep(), gates.run(), *watches)
     finally:
+        endpoints.leading = None
         await lease.release()
 
 
 async def _operate(settings: Settings) -> None:
-    stop, ready = asyncio.Event(), asyncio.Event()
+    stop, endpoints = asyncio.Event(), Endpoints()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    async with _health_endpoints(settings, ready), connect(settings.kubeconfig, settings.context) as client:
+    async with endpoints.serving(settings), connect(settings.kubeconfig, settings.context) as client:
         if not await client.serves(CHECKS):
             raise CannotOperate(
                 "the TrainingHealthCheck CRD is not installed: run `kubectl apply -k manifests/`"
             )
         rig = await _rig(client, settings)
-        ready.set()
-        await _lead(client, settings, rig, stop)
+        endpoints.ready = True
+        await _lead(client, settings, rig, endpoints, stop)
 
 
 def operate(settings: Settings) -> None:

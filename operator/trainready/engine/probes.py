@@ -25,6 +25,7 @@ from trainready.rules.template import Surroundings, assess_offer, assess_templat
 
 Reports = dict[str, ReportStatus]
 
+_HARDWARE_SEEN = {Reason.GPU_MISSING, Reason.NIC_MISSING, Reason.LINK_DOWN}
 # A link that loses packets also makes its node slow. The errors are the cause, and the one finding.
 _SYMPTOMS = (Reason.BUS_BANDWIDTH_LOW, Reason.NODE_BANDWIDTH_LOW, Reason.NCCL_FAILED, Reason.RAIL_SLOW)
 
@@ -143,7 +144,7 @@ def judge_hosts(pool: Pool, run: Run, now: datetime) -> Reports:
             if not any(f.fails for f in assessment.findings) and offered.get(GPU_RESOURCE):
                 assessment |= assess_offer(pool.template, offered, pool.offered)
             problem = _just_booted(host, assessment) or ""
-            if not assessment.decided and not any(f.fails for f in assessment.findings):
+            if not assessment.decided & _HARDWARE_SEEN and not any(f.fails for f in assessment.findings):
                 problem = "the host probe could read neither GPUs nor RDMA devices"
             if not problem:
                 found[name] = assessment

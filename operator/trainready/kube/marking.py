@@ -49,11 +49,13 @@ async def apply_mark(client: Client, mark: Mark) -> Json | None:
             patch["spec"] = {"taints": list(mark.taints) or None}
         body = await client.patch(NODES, node.name, patch)
     if mark.event:
-        # `kubectl describe node` finds Events by the node's name in place of its UID.
-        await post_event(
-            client, {"apiVersion": "v1", "kind": "Node", "name": node.name, "uid": node.name}, mark.event
-        )
+        await post_node_event(client, node.name, mark.event)
     return body
+
+
+async def post_node_event(client: Client, name: str, event: Event) -> None:
+    """The kubelet's own Events give the node's name as its UID, and `kubectl describe` looks for that."""
+    await post_event(client, {"apiVersion": "v1", "kind": "Node", "name": name, "uid": name}, event)
 
 
 async def post_event(client: Client, about: Json, event: Event) -> None:

@@ -1,0 +1,72 @@
+"""One faulty fleet, its right answer, and what must hold at every instant on the way there."""
+
+from collections import Counter
+
+from e2e.api import CHECKS, MPI_JOBS, NODES, OUR_PODS, REPORTS
+from e2e.lab import fault, gpu
+
+FAULTS = [
+    fault("link-speed", 1, rail=2, gbps=100),
+    fault("gdr-off", 3),
+    fault("nic-slow", 5, rail=5, factor=0.5),
+]
+FAULTY = {gpu(1), gpu(3), gpu(5)}
+BUDGET = 2
+QUICK_LEASE = ("--lease-seconds", "4")
+
+
+class Ordeal:
+    def __init__(self, lab, **fleet):
+        self.lab = lab
+        lab.set_fleet(nodes=7, faults=FAULTS, **fleet)
+        self.mark()
+        lab.create(nccl={"groupSize": 3}, minHealthy=4, remediation={"maxTainted": BUDGET})
+
+    def mark(self):
+        self.versions = {
+            path: self.lab.api.version(path) for path in (NODES, OUR_PODS, MPI_JOBS, REPORTS, CHECKS)
+        }
+
+    def progress(self):
+        """Grows with each write to the check or its reports."""
+        items = self.lab.api.items(REPORTS) + self.lab.api.items(CHECKS)
+        return max(int(item["metadata"]["resourceVersion"]) for item in items)
+
+    def finished(self):
+        return "lastRun" in self.lab.status()
+
+    def verify(self, *, nothing_repeated=True):
+        lab = self.lab
+        ready = lab.answer()
+        assert lab.verdicts() == {gpu(n): "Unhealthy" if gpu(n) in FAULTY else "Healthy" for n in range(7)}
+        assert lab.reasons() == {gpu(1): ["LinkSpeedLow"], gpu(3): ["GDROff"], gpu(5): ["BusBandwidthLow"]}
+        assert lab.taints() == {gpu(1): "LinkSpeedLow", gpu(3): "GDROff"}
+        assert ready["reason"] == "TaintBudgetExceeded"
+
+        tainted = set()
+        for _, node in lab.api.history(NODES, self.versions[NODES]):
+            has_ours = any(
+                taint["key"].startswith("trainready.io/") for taint in node["spec"].get("taints", ())
+            )
+            (tainted.add if has_ours else tainted.discard)(node["metadata"]["name"])
+            assert tainted <= FAULTY and len(tainted) <= BUDGET
+        for path in (OUR_PODS, MPI_JOBS) if nothing_repeated else ():
+            events = lab.api.history(path, self.versions[path])
+            made = Counter(item["metadata"]["name"] for kind, item in events if kind == "ADDED")
+            assert set(made.values()) == {1}, made.most_common(3)
+        lab.wait("the pods and MPIJobs to go", lambda: not lab.leftovers())
+
+    def kill_at_random(self, rng, most):
+        """SIGKILL the operator after a random number of writes, again and again. Returns how often."""
+        lab, kills = self.lab, 0
+        while kills < most:
+            lab.use_operator(*QUICK_LEASE)
+            for _ in range(rng.randint(1, 6)):
+                seen = self.progress()
+                lab.wait("a write", lambda seen=seen: self.progress() > seen or self.finished(), poll=0.005)
+            if self.finished():
+                break
+            lab.stop_operator(kill=True)
+            kills += 1
+        lab.use_operator(*QUICK_LEASE)
+        return kills

@@ -1,0 +1,252 @@
+"""Every rung of the ladder, through the operator, on all five kinds of hardware."""
+
+import pytest
+
+from e2e.api import NODES, OUR_PODS
+from e2e.lab import fault, gpu
+
+PROFILES = ("h100-ib", "h100-roce", "a100-ib", "b200-ib", "h100-efa")
+ANY_NUMBER = {"maxTainted": "100%"}
+
+# A fault's kind and parameters, its reason, and whether it taints.
+ANYWHERE = [
+    ("gpu-missing", {}, "GPUMissing", True),
+    ("xid", {"code": 48}, "GPUHardwareError", True),
+    ("xid", {"code": 13}, "GPUApplicationError", False),
+    ("gpu-throttled", {}, "GPUThrottled", True),
+    ("nvlink-down", {}, "NVLinkDown", True),
+    ("nvlink-errors", {}, "NVLinkErrors", True),
+    ("nvlink-slow", {}, "NodeBandwidthLow", True),
+    ("nic-missing", {"rail": 2}, "NICMissing", True),
+    ("link-down", {"rail": 1}, "LinkDown", True),
+    ("link-speed", {"rail": 3, "gbps": 50}, "LinkSpeedLow", True),
+    ("link-errors", {"rail": 4}, "LinkErrors", True),
+    ("link-errors", {"rail": 5, "loadOnly": True}, "LinkErrors", True),
+    ("old-firmware", {"rail": 6}, "NICConfigDiffers", False),
+    ("topology-policy", {"policy": "single-numa-node"}, "TopologyPolicyMismatch", True),
+    ("no-verbs", {}, "SocketFallback", True),
+    ("gdr-off", {}, "GDROff", True),
+    ("nic-slow", {"rail": 4, "factor": 0.5}, "BusBandwidthLow", True),
+    ("nccl-hang", {}, "NCCLFailed", True),
+    ("probe-garbled", {}, "NotMeasured", False),
+]
+BARE_METAL = [
+    ("pcie-narrow", {"rail": 7}, "PCIeDegraded", True),
+    ("acs-on", {}, "ACSEnabled", True),
+    ("iommu-on", {}, "IOMMUTranslating", False),
+    ("nic-far", {"rail": 0}, "NICMisaligned", True),
+]
+ONE_DEVICE_PER_NIC = [("plugin-short", {"rail": 2}, "RDMADevicesMissing", True)]
+ROCE = [("dcqcn-off", {"rail": 3}, "DCQCNOff", True), ("gid-missing", {"rail": 9}, "GIDNotRoCEv2", True)]
+CASES = {
+    "h100-ib": ANYWHERE + BARE_METAL + ONE_DEVICE_PER_NIC,
+    "h100-roce": ANYWHERE + BARE_METAL + ONE_DEVICE_PER_NIC + ROCE,
+    "a100-ib": ANYWHERE + ONE_DEVICE_PER_NIC,
+    "b200-ib": ANYWHERE + BARE_METAL,
+    "h100-efa": ANYWHERE + ONE_DEVICE_PER_NIC,
+}
+RAIL_NOT_NAMED = ("RDMADevicesMissing",)
+
+
+def expect_exactly(lab, profile, cases, healthy):
+    faults = [fault(kind, number, **parameters) for number, (kind, parameters, _, _) in enumerate(cases)]
+    lab.set_fleet(profile=profile, nodes=len(cases) + healthy, nodesPerBlock=64, faults=faults)
+
+    lab.run(remediation=ANY_NUMBER)
+
+    findings = lab.findings()
+    assert lab.reasons() == {gpu(n): [case[2]] for n, case in enumerate(cases)}, findings
+    assert lab.taints() == {gpu(n): reason for n, (_, _, reason, taints) in enumerate(cases) if taints}
+    named = {
+        reason: (findings[gpu(n)][0].get("rail"), parameters["rail"])
+        for n, (_, parameters, reason, _) in enumerate(cases)
+        if "rail" in parameters and reason not in RAIL_NOT_NAMED
+    }
+    assert {reason: rails for reason, rails in named.items() if rails[0] != rails[1]} == {}
+
+
+def test_every_fault_gives_its_one_finding(lab):
+    expect_exactly(lab, "h100-ib", CASES["h100-ib"], healthy=4)
+
+
+def test_faults_that_only_roce_has(lab):
+    expect_exactly(
+        lab, "h100-roce", [*ROCE, ("nic-slow", {"rail": 11, "factor": 0.5}, "BusBandwidthLow", True)], 3
+    )
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("profile", PROFILES[1:])
+def test_every_fault_on_every_profile(lab, profile):
+    expect_exactly(lab, profile, CASES[profile], healthy=4)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("case", CASES["h100-ib"], ids=lambda case: f"{case[0]}-{case[2]}")
+def test_each_fault_alone(lab, case):
+    expect_exactly(lab, "h100-ib", [case], healthy=3)
+
+
+def test_five_kinds_of_healthy_hardware_under_one_empty_spec(lab):
+    lab.set_fleet(pools=[{"profile": profile, "nodes": 2} for profile in PROFILES])
+
+    ready = lab.run()
+
+    assert lab.findings() == {} and ready["message"] == "10 of 10 nodes healthy"
+    reports = lab.reports()
+    assert [len(reports[gpu(n)]["gpuNicMap"]) for n in range(0, 10, 2)] == [8, 16, 8, 8, 32]
+    assert all(entry["granted"] for report in reports.values() for entry in report["gpuNicMap"])
+    assert [(e["gpu"], e["nic"]) for e in reports[gpu(0)]["gpuNicMap"][:2]] == [(0, "mlx5_0"), (1, "mlx5_3")]
+    assert all(set(trial["members"]) == {gpu(0), gpu(1)} for trial in reports[gpu(0)]["trials"])
+
+
+def template(limits=None, env=None, *, shm=True, security=None, annotations=None, volumes=(), **pod):
+    container = {
+        "name": "train",
+        "image": "example.com/train",
+        "command": ["torchrun"],
+        "resources": {"limits": {"nvidia.com/gpu": 8} | ({"rdma/ib": 8} if limits is None else limits)},
+        "env": [{"name": name, "value": value} for name, value in (env or {}).items()],
+        "securityContext": {"capabilities": {"add": ["IPC_LOCK"]}} if security is None else security,
+    }
+    mounts = [*volumes, *[("/dev/shm", {"emptyDir": {"medium": "Memory"}})] * shm]
+    container["volumeMounts"] = [{"name": f"v{i}", "mountPath": path} for i, (path, _) in enumerate(mounts)]
+    pod["volumes"] = [{"name": f"v{i}"} | source for i, (_, source) in enumerate(mounts)]
+    return {"metadata": {"annotations": annotations or {}}, "spec": {"containers": [container], **pod}}
+
+
+NETWORKS = "k8s.v1.cni.cncf.io/networks"
+VFS = {"nvidia.com/rdma-vf": 16}
+
+
+@pytest.mark.parametrize(
+    ("profile", "broken", "reason", "area", "field"),
+    [
+        ("h100-ib", template({}), "RDMANotRequested", "PodSpecValid", "resources"),
+        ("h100-ib", template(security={}), "MemlockLimited", "PodSpecValid", "securityContext"),
+        ("h100-ib", template(shm=False), "ShmTooSmall", "PodSpecValid", "volume"),
+        ("h100-ib", template(env={"NCCL_IB_HCA": "mlx5_1"}), "NICsUnused", "PodSpecValid", "NCCL_IB_HCA"),
+        (
+            "h100-ib",
+            template(env={"NCCL_NET_GDR_LEVEL": "LOC"}),
+            "GDROff",
+            "GPUDirectRDMAActive",
+            "GDR_LEVEL",
+        ),
+        (
+            "h100-roce",
+            template(VFS, annotations={NETWORKS: "rdma-vf"}),
+            "NetworkCountMismatch",
+            "PodSpecValid",
+            NETWORKS,
+        ),
+        (
+            "h100-roce",
+            template(VFS, annotations={NETWORKS: "absent"}),
+            "ReferenceMissing",
+            "PodSpecValid",
+            NETWORKS,
+        ),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_fault_in_the_template_names_its_field_and_taints_nothing(
+    lab, profile, broken, reason, area, field
+):
+    lab.set_fleet(profile=profile, nodes=2)
+
+    ready = lab.run(template=broken, remediation=ANY_NUMBER)
+
+    (finding,) = lab.status()["findings"]
+    assert (finding["reason"], finding["scope"], finding["count"]) == (reason, "Config", 2)
+    assert field in finding["message"] + finding["fix"]
+    assert ready["status"] == lab.condition(area)["status"] == "False" and ready["reason"] == reason
+    assert lab.taints() == {}
+
+
+ON_THE_HOST = {
+    "security": {"privileged": True, "capabilities": {"add": ["IPC_LOCK"]}},
+    "volumes": [("/dev/infiniband", {"hostPath": {"path": "/dev/infiniband"}})],
+    "hostNetwork": True,
+}
+DATA = [("/data", {"persistentVolumeClaim": {"claimName": "data"}})]
+
+
+@pytest.mark.parametrize(
+    ("fleet", "shape"),
+    [
+        pytest.param(
+            {"profile": "b200-ib"},
+            template(
+                {"rdma/shared_ib": 1, "cpu": 110, "memory": "960Gi"},
+                {"NCCL_SOCKET_IFNAME": "eth0"},
+                security={},
+                volumes=DATA,
+            ),
+            id="like CoreWeave: one unit of a shared resource",
+        ),
+        pytest.param(
+            {"profile": "h100-roce"},
+            template({}, {"NCCL_IB_GID_INDEX": "3", "NCCL_IB_TC": "41"}, **ON_THE_HOST),
+            id="like Oracle: the host's network",
+        ),
+        pytest.param(
+            {"profile": "h100-roce"},
+            template(VFS, annotations={NETWORKS: ",".join(["rdma-vf"] * 16)}),
+            id="like Oracle: sixteen virtual functions",
+        ),
+        pytest.param(
+            {"profile": "a100-ib"},
+            template(env={"CUDA_DEVICE_ORDER": "PCI_BUS_ID", "NCCL_DEBUG": "WARN", "NOTE": "a 'b' $(c); d"}),
+            id="like Azure: a device for each NIC",
+        ),
+    ],
+)
+def test_templates_shaped_like_the_clouds_own_pass(lab, fleet, shape):
+    lab.set_fleet(nodes=2, **fleet)
+
+    ready = lab.run(template=shape)
+
+    assert lab.findings() == {} and ready["status"] == "True"
+
+
+def test_a_policy_that_rejects_the_pod_everywhere_is_a_finding_and_not_a_hang(lab):
+    lab.set_fleet(nodes=3, faults=[fault("topology-policy", "*", policy="single-numa-node")])
+
+    assert lab.run()["reason"] == "TopologyPolicyMismatch"
+
+    assert lab.taints() == {} and lab.condition("TopologyAligned")["status"] == "False"
+    assert "single-numa-node" in lab.reports()[gpu(0)]["measurements"]["topology"]
+
+
+def test_a_running_pod_that_is_misaligned_is_named(lab):
+    lab.set_fleet(nodes=3, misaligned=[gpu(1)])
+    seen = lab.api.version(OUR_PODS)
+
+    assert lab.run()["status"] == "True"
+
+    (finding,) = lab.findings()[gpu(1)]
+    assert (finding["reason"], finding["severity"], finding["scope"]) == (
+        "NICMisaligned",
+        "Warning",
+        "Workload",
+    )
+    assert finding["workloads"] == [f"default/train-{gpu(1)}"] and lab.verdicts()[gpu(1)] == "Untested"
+    there = {
+        pod["metadata"]["name"]
+        for _, pod in lab.api.history(OUR_PODS, seen)
+        if pod["spec"].get("nodeName") == gpu(1)
+    }
+    assert [name.partition("-")[0] for name in there] == ["host"]
+
+
+def test_a_pause_storm_fences_its_block(lab):
+    lab.set_fleet(
+        profile="h100-roce", nodes=7, nodesPerBlock=4, faults=[fault("pause-storm", block="block-1")]
+    )
+
+    lab.run(remediation=ANY_NUMBER)
+
+    assert lab.taints("trainready.io/impaired") == {gpu(n): "PauseStorm" for n in (4, 5, 6)}
+    assert lab.taints() == {} and lab.condition("FabricHealthy")["status"] == "False"
+    assert not any(node["spec"].get("taints") for node in lab.api.items(NODES)[:4])

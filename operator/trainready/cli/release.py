@@ -1,0 +1,57 @@
+"""`trainready release` and `trainready unmark`."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from trainready.api.names import NAMESPACE, TaintKeys
+from trainready.cli.common import Context, Kubeconfig, fail, with_cluster
+from trainready.cli.operator import ImpairedTaint, UnhealthyTaint, UnverifiedTaint
+
+if TYPE_CHECKING:
+    from trainready.kube import Client
+
+
+def release(
+    node: Annotated[str, typer.Argument(help="The node to put back in service.")],
+    reason: Annotated[str, typer.Option(help="Why; kept on the node and in an Event.")] = "no reason given",
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+    unhealthy_taint: UnhealthyTaint = TaintKeys.unhealthy,
+    impaired_taint: ImpairedTaint = TaintKeys.impaired,
+    unverified_taint: UnverifiedTaint = TaintKeys.unverified,
+) -> None:
+    """Overrule the operator: remove its taint from a node, until a new failure is measured."""
+    from trainready.kube import by_hand
+
+    keys = TaintKeys(unhealthy_taint, impaired_taint, unverified_taint)
+    removed = with_cluster(kubeconfig, context, lambda client: by_hand.release(client, node, keys, reason))
+    if removed:
+        typer.echo(f"Removed {', '.join(removed)} from {node}. Its findings stand until it passes.")
+    else:
+        typer.echo(f"{node} has no taint of trainready's.")
+
+
+def unmark(
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list what would change.")] = False,
+    namespace: Annotated[str, typer.Option(help="Where the operator ran.")] = NAMESPACE,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+    unhealthy_taint: UnhealthyTaint = TaintKeys.unhealthy,
+    impaired_taint: ImpairedTaint = TaintKeys.impaired,
+    unverified_taint: UnverifiedTaint = TaintKeys.unverified,
+) -> None:
+    """Clear every taint, label, annotation, condition and finalizer of trainready's, once the operator is gone."""
+    from trainready.kube import by_hand
+
+    keys = TaintKeys(unhealthy_taint, impaired_taint, unverified_taint)
+    verb = "would be cleared" if dry_run else "cleared"
+
+    async def clear(client: "Client") -> None:
+        if not dry_run and (holder := await by_hand.leader(client, namespace)):
+            fail(
+                f"the operator is running ({holder}) and would mark the nodes again; delete the checks instead"
+            )
+        await by_hand.unmark(client, keys, lambda name: typer.echo(f"{name} {verb}"), dry_run=dry_run)
+
+    with_cluster(kubeconfig, context, clear)

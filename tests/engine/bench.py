@@ -1,0 +1,81 @@
+"""What pods print, without a control plane: the real probe on simulated hosts, and a model of the launcher."""
+
+import json
+from copy import deepcopy
+from functools import lru_cache
+
+from tests.sim.bench import start, world
+from trainready.sim.runtime import probe
+
+HEALTHY = {"together": 370.0, "alone": 470.0, "loopback": 46.0, "rail": 47.0}
+
+
+@lru_cache(maxsize=4096)
+def _probe(fleet, node, manifest):
+    settings, pod = json.loads(fleet), json.loads(manifest)
+    pod["metadata"] = {"name": "probe", "namespace": "trainready-system", "uid": "probe"}
+    faults, override = settings.pop("faults"), settings.pop("overrides").get(node, {})
+    machines = world(*faults, **settings)
+    for reboots in range(override.get("reboots", 0) + 1):
+        machines.apply(world(*faults, **settings, overrides={node: override | {"reboots": reboots}}).fleet)
+    return probe(start(machines, pod, node))[0]
+
+
+def probe_output(fleet, node, manifest):
+    """Cached on what the node itself depends on, since a simulated month holds thousands of probes."""
+    own = fleet | {
+        "faults": [f for f in fleet["faults"] if f.get("node", "*") in ("*", node)],
+        "overrides": {name: value for name, value in fleet["overrides"].items() if name == node},
+    }
+    pod = deepcopy({"spec": manifest["spec"]})
+    del pod["spec"]["affinity"]
+    return _probe(json.dumps(own, sort_keys=True), node, json.dumps(pod))
+
+
+def table(hosts, gpus, busbw):
+    ranks = [
+        f"#  Rank {rank} Group  0 Pid 1 on {hosts[rank // gpus]} device  0 [0000:19:00] NVIDIA H100 80GB HBM3"
+        for rank in range(len(hosts) * gpus)
+    ]
+    row = f"8589934592 2147483648 float sum -1 40000 200.0 {busbw:.2f} 0 40000 200.0 {busbw:.2f} 0"
+    start = "# nThread 1 nGpus 1 minBytes 8589934592 maxBytes 8589934592 step: 2(factor) warmup iters: 3"
+    return [
+        start,
+        "# Using devices",
+        *ranks,
+        row,
+        "# Out of bounds values : 0 OK",
+        f"# Avg bus bandwidth    : {busbw}",
+    ]
+
+
+def launcher_output(manifest, faults):
+    """Only the steps' outcomes matter here. tests/rig runs the real script."""
+    container = manifest["spec"]["mpiReplicaSpecs"]["Launcher"]["template"]["spec"]["containers"][0]
+    env = {variable["name"]: variable.get("value") for variable in container["env"]}
+    nodes = env["TRAINREADY_NODES"].split()
+    lines = [f"[rig 0] worker {node} hostname={node}" for node in nodes]
+
+    def having(kind, hosts):
+        return [fault for fault in faults if fault["kind"] == kind and fault["node"] in ("*", *hosts)]
+
+    ring_failed = False
+    for step in env["TRAINREADY_STEPS"].splitlines():
+        label, when, program, _, floor, least, most, places = step.split()[:8]
+        kind, _, rail = label.partition("/")
+        if program == "ib_write_bw" or (when in ("failed", "slow") and not ring_failed):
+            continue
+        hosts = nodes if places == "all" else [place.split("/")[0] for place in places.split(",")]
+        slow = [f["factor"] for f in having("nic-slow", hosts) if kind != "rail" or str(f["rail"]) == rail]
+        busbw = HEALTHY[kind] * (1 if kind == "alone" else min(slow, default=1))
+        ring_failed |= when == "always" and busbw < int(floor)
+        text = table(hosts, 1 if kind == "rail" else 8, busbw)
+        for host in hosts if when == "always" else ():
+            gdr = "" if having("gdr-off", [host]) else "/GDRDMA"
+            text += [
+                f"{host}:1:1 [0] NCCL INFO Using network IB",
+                f"{host}:1:1 [0] NCCL INFO Channel 00/0 : 8[0] -> 0[0] [receive] via NET/IB/0{gdr}",
+            ]
+        for attempt in range(1, int(most if busbw < int(floor) else least) + 1):
+            lines += [f"[{label} {attempt}] {line}" for line in (*text, "exit 0")]
+    return "\n".join(lines)
