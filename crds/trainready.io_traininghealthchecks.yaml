@@ -478,6 +478,9 @@ spec:
                   tainted:
                     description: Carry the unhealthy or the impaired taint.
                     type: integer
+              taintsHeldBack:
+                description: Failing nodes that maxTainted leaves schedulable.
+                type: integer
               findings:
                 description: The worst findings, grouped. Each node's NodeHealthReport has all of its own.
                 type: array

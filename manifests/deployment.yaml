@@ -38,7 +38,7 @@ spec:
       containers:
         - name: operator
           image: trainready:0.1.0
-          command: [trainready, operator, --health-port, "8081"]
+          command: [trainready, operator, --health-port, "8081", --metrics-port, "8080"]
           # The operator reads its own pod: probes use the same image and pull secrets.
           env:
             - name: POD_NAME
@@ -51,6 +51,7 @@ spec:
                   fieldPath: metadata.namespace
           ports:
             - {name: health, containerPort: 8081}
+            - {name: metrics, containerPort: 8080}
           startupProbe:
             httpGet: {path: /healthz, port: health}
             periodSeconds: 2

@@ -55,7 +55,18 @@ rules:
   - apiGroups: [topology.node.k8s.io]
     resources: [noderesourcetopologies]
     verbs: [list]
-  # Kopf notices CRDs that are installed after it starts, such as MPIJob's.
+  # Gate labels that name no check.
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [list, watch]
+  # The Kueue gate.
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [admissionchecks, workloads]
+    verbs: [list, watch]
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [admissionchecks/status, workloads/status]
+    verbs: [patch]
+  # Noticing CRDs that are installed after the operator, such as Kueue's.
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
     verbs: [list, watch]

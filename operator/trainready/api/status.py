@@ -114,6 +114,8 @@ class CheckStatus(Model):
     )
     """Ready says whether to admit jobs. Each area of the diagnosis has a condition too."""
     nodes: NodeCounts | None = None
+    taints_held_back: int = 0
+    """Failing nodes that maxTainted leaves schedulable."""
     findings: tuple[GroupedFinding, ...] = Field(default=(), max_length=MAX_FINDINGS)
     """The worst findings, grouped. Each node's NodeHealthReport has all of its own."""
     run: Run | None = None

@@ -2,12 +2,12 @@
 
 import logging
 import re
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
 from trainready.api.names import NAMESPACE, TaintKeys
-from trainready.cli.common import Context, Kubeconfig, fail
+from trainready.cli.common import COULD_NOT_WORK, Context, Kubeconfig, fail
 
 _KEY = re.compile(r"([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?", re.ASCII)
 
@@ -41,19 +41,20 @@ def operator(
     health_port: Annotated[
         int | None, typer.Option(min=1, max=65535, help="Serve /healthz and /readyz.")
     ] = None,
+    metrics_port: Annotated[int | None, typer.Option(min=1, max=65535, help="Serve /metrics.")] = None,
+    log_format: Annotated[Literal["text", "json"], typer.Option(help="json is one object a line.")] = "text",
     verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Log more.")] = False,
 ) -> None:
     """Run the operator, in a cluster or against KUBECONFIG."""
     taints = TaintKeys(unhealthy_taint, impaired_taint, unverified_taint)
     if len(set(taints.all)) < len(taints.all):
         fail("the three taint keys must differ")
-    logging.basicConfig(
-        level=logging.DEBUG if verbose else logging.INFO, format="%(asctime)s %(levelname)s %(message)s"
-    )
 
+    from trainready.controller.logs import start_logging
     from trainready.controller.main import CannotOperate, operate
     from trainready.controller.settings import Settings
 
+    start_logging(as_json=log_format == "json", verbose=verbose)
     settings = Settings(
         kubeconfig=kubeconfig,
         context=context,
@@ -64,8 +65,12 @@ def operator(
         lease_seconds=lease_seconds,
         bind_address=bind_address,
         health_port=health_port,
+        metrics_port=metrics_port,
     )
     try:
         operate(settings)
     except CannotOperate as error:
+        if log_format == "json":
+            logging.getLogger("trainready").critical("%s", error)
+            raise typer.Exit(COULD_NOT_WORK) from None
         fail(error)

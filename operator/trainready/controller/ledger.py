@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
 from trainready.api import names
+from trainready.controller.gpu_time import Claim, GpuTime, claim_of
 from trainready.findings import one_line
 from trainready.kube import ApiError, Client, Json, Mirror
 from trainready.kube.kinds import MPI_JOBS, PODS
@@ -26,12 +27,13 @@ class _Seen:
     """Set on the object that the task is, not on an MPIJob's pods."""
     created: datetime
     state: PodState | JobState
+    claim: Claim | None
 
 
 def _seen(body: Json, state: PodState | JobState) -> _Seen:
     metadata = body["metadata"]
     created = datetime.fromisoformat(metadata["creationTimestamp"])
-    return _Seen(metadata["labels"].get(TASK_LABEL, ""), Task.of(metadata), created, state)
+    return _Seen(metadata["labels"].get(TASK_LABEL, ""), Task.of(metadata), created, state, claim_of(body))
 
 
 class Ledger:
@@ -43,6 +45,7 @@ class Ledger:
         """Deleted by us, but still seen by the watch."""
         self._reads: dict[str, asyncio.Task[None]] = {}
         self._read_slots = asyncio.Semaphore(PARALLEL_LOG_READS)
+        self.gpu_time = GpuTime()
         ours = {"labelSelector": names.CHECK_LABEL}
         self.pods = Mirror(client, PODS, lambda b: _seen(b, pod_state(b)), self._observe, namespace, **ours)
         self.jobs = Mirror(
@@ -66,6 +69,7 @@ class Ledger:
     def _observe(self, old: _Seen | None, new: _Seen | None) -> None:
         seen = new or old
         assert seen
+        self.gpu_time.changed(old.claim if old else None, new.claim if new else None)
         name, state = seen.task_name, seen.state
         if isinstance(state, PodState):
             pods = self._pods.pop(name, {}) | {state.name: state}

@@ -47,6 +47,8 @@ class Runner:
         self._review_at: datetime | None = None
         self._stirred = False
         self.leaving = False
+        self.reviewed = False
+        """Whether this process has judged the stored results, which may have expired before it started."""
 
     def check_changed(self, body: Json) -> None:
         """The echo of our own status write is no news."""
@@ -132,6 +134,7 @@ class Runner:
             for phase in decision.phases:
                 await self._carry_out(phase)
             self._review_at = decision.review_at
+            self.reviewed |= decision.review_at is not None
             return decision, work
 
     async def _refresh(self, body: Json) -> None:

@@ -17,3 +17,4 @@ class Settings:
     lease_seconds: int = 15
     bind_address: str = "0.0.0.0"
     health_port: int | None = None
+    metrics_port: int | None = None

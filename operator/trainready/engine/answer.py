@@ -145,6 +145,7 @@ def status_of(
         observed_generation=state.check.generation,
         conditions=_conditions(state.check, answers, now),
         nodes=NodeCounts(selected=selected, tainted=tainted, **counts),
+        taints_held_back=len(remediation.held_back),
         findings=worst_findings(entries),
         next_run_time=None if next_time == NEVER else next_time,
     )

@@ -1,0 +1,185 @@
+"""The operator's part in both gates: it answers Kueue, and reports gate labels that name no check.
+
+Everything is driven by watches. Kueue's objects are watched only while its CRD is served, and Workloads only
+while an AdmissionCheck names this controller, so a cluster without Kueue sees no polling.
+"""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Iterator
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from functools import partial
+from typing import Any, NoReturn, TypeVar
+
+from trainready.api.names import CHECK_KIND
+from trainready.controller.cluster import Cluster
+from trainready.engine import gates, kueue
+from trainready.engine.actions import Event
+from trainready.kube import ApiError, Json, Kind, Mirror
+from trainready.kube.client import APPLY
+from trainready.kube.kinds import ADMISSION_CHECKS, CHECKS, CRDS, NAMESPACES, WORKLOADS
+from trainready.kube.marking import post_event
+
+T = TypeVar("T")
+
+logger = logging.getLogger(__name__)
+
+MAX_RETRY_SECONDS = 10.0
+_SOON = timedelta(seconds=0.2)
+_KUEUE_API = f"{WORKLOADS.group}/{WORKLOADS.version}"
+
+
+def _serves_our_version(crd: Json) -> bool | None:
+    conditions = (crd.get("status") or {}).get("conditions") or ()
+    established = any(c["type"] == "Established" and c["status"] == "True" for c in conditions)
+    served = any(v["name"] == ADMISSION_CHECKS.version and v["served"] for v in crd["spec"]["versions"])
+    return (established and served) or None
+
+
+class Gates:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster, self._client = cluster, cluster.client
+        self._wake = asyncio.Event()
+        self._watches: dict[Mirror[Any], asyncio.Task[NoReturn]] = {}
+        self._reported: set[gates.GatedNamespace] = set()
+        client, stir = cluster.client, lambda *_: self._wake.set()
+        crd = f"metadata.name={ADMISSION_CHECKS.plural}.{ADMISSION_CHECKS.group}"
+        waiting = partial(kueue.waiting_workload, own_namespace=cluster.rig.namespace)
+        self._checks = Mirror(client, CHECKS, gates.check_view, stir)
+        self._spaces = Mirror(client, NAMESPACES, gates.gated_namespace, stir, labelSelector=gates.GATE_LABEL)
+        self._kueue = Mirror(client, CRDS, _serves_our_version, stir, fieldSelector=crd)
+        self._admissions = Mirror(client, ADMISSION_CHECKS, kueue.admission_check_of, stir)
+        self._workloads = Mirror(client, WORKLOADS, waiting, stir)
+
+    def all(self) -> Iterator[gates.Gate]:
+        if self._checks.synced.is_set():
+            checks = self._checks.items
+            for space in self._spaces.items.values():
+                yield gates.gate("Namespace", space.name, space.check, checks, space.overridden)
+            for admission in self._admissions.items.values():
+                yield gates.gate("AdmissionCheck", admission.name, admission.check, checks)
+
+    async def run(self) -> None:
+        try:
+            async with asyncio.TaskGroup() as group:
+                await self._loop(group)
+        except ExceptionGroup as errors:
+            raise errors.exceptions[0] from None
+
+    async def _loop(self, group: asyncio.TaskGroup) -> NoReturn:
+        retry = 0.0
+        while True:
+            self._wake.clear()
+            self._adjust_watches(group)
+            await self._checks.synced.wait()
+            failed, deadline = await self._reconcile()
+            retry = min(max(retry * 2, 0.1), MAX_RETRY_SECONDS) if failed else 0.0
+            waits = [retry] if failed else []
+            waits += [(deadline - datetime.now(UTC)).total_seconds()] if deadline else []
+            with suppress(TimeoutError):
+                async with asyncio.timeout(min(waits, default=None)):
+                    await self._wake.wait()
+
+    def _adjust_watches(self, group: asyncio.TaskGroup) -> None:
+        def watch(mirror: Mirror[Any], wanted: bool) -> None:
+            if wanted and mirror not in self._watches:
+                self._watches[mirror] = group.create_task(mirror.run())
+            elif not wanted and mirror in self._watches:
+                self._watches.pop(mirror).cancel()
+                mirror.items.clear()
+
+        for mirror in (self._checks, self._spaces, self._kueue):
+            watch(mirror, True)
+        watch(self._admissions, bool(self._kueue.items))
+        watch(self._workloads, bool(self._admissions.items))
+
+    async def _reconcile(self) -> tuple[bool, datetime | None]:
+        """Whether a write failed, and the next deadline. Each object is judged just before its write."""
+        await self._report_labels()
+        failed, deadlines = False, []
+
+        async def attempt(work: Awaitable[datetime | None]) -> None:
+            nonlocal failed
+            try:
+                deadlines.append(await work)
+            except ApiError as error:
+                failed = True
+                level = logging.DEBUG if error.status in (404, 409) else logging.WARNING
+                logger.log(level, "Cannot answer Kueue: %s", error)
+
+        for name in list(self._admissions.items):
+            await attempt(self._activate(name))
+        for key in list(self._workloads.items):
+            await attempt(self._answer(key))
+        return failed, min(filter(None, deadlines), default=None)
+
+    async def _report_labels(self) -> None:
+        astray = {space for space in self._spaces.items.values() if space.check not in self._checks.items}
+        for space in astray - self._reported:
+            message = (
+                f"The label {gates.GATE_LABEL}={space.check} names no {CHECK_KIND}, so every job is admitted"
+            )
+            about = {"apiVersion": "v1", "kind": "Namespace", "name": space.name, "uid": space.uid}
+            self._cluster.lease.check()
+            await post_event(self._client, about, Event("GateCheckNotFound", message, warning=True))
+        self._reported = astray
+
+    async def _activate(self, name: str) -> None:
+        if (admission := self._admissions.items.get(name)) is None:
+            return
+        condition = kueue.active_condition(
+            admission, self._checks.items.get(admission.check), datetime.now(UTC)
+        )
+        if condition != admission.active:
+            body = {
+                "kind": "AdmissionCheck",
+                "metadata": {"name": name},
+                "status": {"conditions": [condition]},
+            }
+            await self._apply(self._admissions, ADMISSION_CHECKS, body)
+            about = {"apiVersion": _KUEUE_API, "kind": "AdmissionCheck", "name": name, "uid": admission.uid}
+            event = Event(condition["reason"], condition["message"], warning=condition["reason"] != "Active")
+            await post_event(self._client, about, event)
+
+    async def _answer(self, key: str) -> datetime | None:
+        if (workload := self._workloads.items.get(key)) is None:
+            return None
+        now, admissions = datetime.now(UTC), self._admissions.items
+        named = (admissions[entry["name"]].check for entry in workload.entries if entry["name"] in admissions)
+        if any(map(self._may_have_expired, named)):
+            return now + _SOON
+        entries, deadline = kueue.workload_entries(workload, admissions, self._checks.items, now)
+        if entries:
+            # With the version, a Retry can never land on a Workload that was admitted meanwhile.
+            metadata = {
+                "name": workload.name,
+                "namespace": workload.namespace,
+                "resourceVersion": workload.resource_version,
+            }
+            body = {"kind": "Workload", "metadata": metadata, "status": {"admissionChecks": entries}}
+            await self._apply(self._workloads, WORKLOADS, body)
+        return deadline
+
+    def _may_have_expired(self, name: str) -> bool:
+        """A pass from before this process started counts only once its age has been looked at."""
+        check = self._checks.items.get(name)
+        if check is None or not check.ready or check.deleting or check.override:
+            return False
+        runner = self._cluster.runners.get(check.uid)
+        return runner is None or not runner.reviewed
+
+    async def _apply(self, mirror: Mirror[T], kind: Kind, body: Json) -> None:
+        self._cluster.lease.check()
+        metadata = body["metadata"]
+        reply = await self._client.patch(
+            kind,
+            metadata["name"],
+            {"apiVersion": _KUEUE_API} | body,
+            metadata.get("namespace"),
+            "status",
+            APPLY,
+            fieldManager=kueue.CONTROLLER,
+            force="true",
+        )
+        mirror.absorb(reply)
