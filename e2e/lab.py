@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -11,6 +12,7 @@ import yaml
 from e2e.api import CHECKS, MPI_JOBS, NODES, OUR_PODS, REPORTS, Api
 
 PATIENCE = 240
+SETPRIV = shutil.which("setpriv")
 _requests = itertools.count()
 
 
@@ -28,7 +30,9 @@ class Lab:
 
     def spawn(self, name, *command, **environment):
         with (self.directory / f"{name}.log").open("ab") as log:
-            arguments = [sys.executable, *map(str, command)]
+            # setpriv ends it if the test run is killed.
+            guard = [SETPRIV, "--pdeathsig", "TERM"] if SETPRIV else []
+            arguments = [*guard, sys.executable, *map(str, command)]
             process = subprocess.Popen(arguments, stdout=log, stderr=log, env=os.environ | environment)
         self._processes.append(process)
         return process

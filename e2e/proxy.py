@@ -42,7 +42,7 @@ class Proxy:
         draft.replace(self.kubeconfig)
 
     def silence_watches(self):
-        """The watches of nodes, pods and MPIJobs that are open now stay open, and never say anything again."""
+        """The open watches of nodes, pods and MPIJobs stay open, and never say anything again."""
         self._silences += 1
 
     def _failure(self, status):

@@ -1,4 +1,4 @@
-"""What pods print, without a control plane: the real probe on simulated hosts, and a model of the launcher."""
+"""What pods print, without a control plane: the real probe on simulated hosts, and a model launcher."""
 
 import json
 from copy import deepcopy

@@ -22,6 +22,7 @@ PASSED_LABEL_PREFIX = f"passed.{GROUP}/"
 RUN_ANNOTATION = f"{GROUP}/run"
 HELD_BY_ANNOTATION = f"{GROUP}/held-by"
 IMPAIRED_BY_ANNOTATION = f"{GROUP}/impaired-by"
+RELEASED_ANNOTATION = f"{GROUP}/released"
 
 NODE_CONDITION = "TrainingReady"
 

@@ -41,7 +41,7 @@ def unmark(
     impaired_taint: ImpairedTaint = TaintKeys.impaired,
     unverified_taint: UnverifiedTaint = TaintKeys.unverified,
 ) -> None:
-    """Clear every taint, label, annotation, condition and finalizer of trainready's, once the operator is gone."""
+    """Once the operator is gone, clear its taints, labels, annotations, conditions and finalizers."""
     from trainready.kube import by_hand
 
     keys = TaintKeys(unhealthy_taint, impaired_taint, unverified_taint)
@@ -49,9 +49,7 @@ def unmark(
 
     async def clear(client: "Client") -> None:
         if not dry_run and (holder := await by_hand.leader(client, namespace)):
-            fail(
-                f"the operator is running ({holder}) and would mark the nodes again; delete the checks instead"
-            )
+            fail(f"the operator is running ({holder}) and would mark nodes again; delete the checks instead")
         await by_hand.unmark(client, keys, lambda name: typer.echo(f"{name} {verb}"), dry_run=dry_run)
 
     with_cluster(kubeconfig, context, clear)

@@ -2,16 +2,22 @@
 
 import asyncio
 import logging
+from contextlib import suppress
 from typing import Any
 
 import kopf
 
 from trainready.api import names
 from trainready.controller.cluster import Cluster
+from trainready.controller.lease import LeaseLost
 from trainready.controller.runner import Runner
 from trainready.kube import ApiError, Client
 from trainready.kube.client import REQUEST_SECONDS
 from trainready.kube.kinds import CHECKS
+
+
+class KopfStopped(Exception):
+    """Kopf gives up when its watch keeps failing, or when a 401 is not cured by new credentials."""
 
 
 class _NoDiffs(kopf.DiffBaseStorage):
@@ -32,6 +38,8 @@ def kopf_settings() -> kopf.OperatorSettings:
     settings.posting.enabled = False
     settings.scanning.disabled = True
     settings.networking.request_timeout = REQUEST_SECONDS
+    settings.networking.error_backoffs = (0.2, 0.5, 1, 2, 3, 5, 5, 5)
+    settings.queueing.error_delays = (1, 1, 2, 5, 10)
     settings.watching.server_timeout = 600
     return settings
 
@@ -78,13 +86,14 @@ def registry(cluster: Cluster) -> kopf.OperatorRegistry:
 
     @kopf.daemon(*checks, registry=handlers, cancellation_timeout=5, cancellation_polling=0.2)
     async def run(body: kopf.Body, **_: Any) -> None:
-        await runner_of(body).run()
+        with suppress(LeaseLost):  # The task that renews the Lease ends the term.
+            await runner_of(body).run()
 
     @kopf.on.delete(*checks, registry=handlers, backoff=2)
     async def release(body: kopf.Body, **_: Any) -> None:
         try:
             await runner_of(body).leave()
-        except ApiError as error:
+        except (ApiError, LeaseLost) as error:
             raise kopf.TemporaryError(f"Cannot release the nodes yet: {error}", delay=1) from error
 
     return handlers
@@ -92,10 +101,13 @@ def registry(cluster: Cluster) -> kopf.OperatorRegistry:
 
 async def run_kopf(cluster: Cluster, stop: asyncio.Event) -> None:
     logging.getLogger("kopf").setLevel(max(logging.WARNING, logging.getLogger().level))
-    await kopf.operator(
-        registry=registry(cluster),
-        settings=kopf_settings(),
-        clusterwide=True,
-        standalone=True,
-        stop_flag=stop,
-    )
+    try:
+        await kopf.operator(
+            registry=registry(cluster),
+            settings=kopf_settings(),
+            clusterwide=True,
+            standalone=True,
+            stop_flag=stop,
+        )
+    except Exception as error:
+        raise KopfStopped(f"Kopf stopped: {error!r}") from error

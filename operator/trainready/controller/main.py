@@ -13,7 +13,7 @@ from trainready.api.names import DEFAULT_IMAGE
 from trainready.controller.cluster import Cluster
 from trainready.controller.endpoints import Endpoints
 from trainready.controller.gates import Gates
-from trainready.controller.handlers import run_kopf
+from trainready.controller.handlers import KopfStopped, run_kopf
 from trainready.controller.lease import Lease, LeaseLost
 from trainready.controller.settings import Settings
 from trainready.kube import ApiError, Client, NoCluster, connect
@@ -21,6 +21,9 @@ from trainready.kube.kinds import CHECKS, PODS
 from trainready.rig.task import Rig
 
 logger = logging.getLogger(__name__)
+
+# A restarted container has the name and PID of the one before.
+_THIS_PROCESS = secrets.token_hex(3)
 
 
 class CannotOperate(Exception):
@@ -56,7 +59,7 @@ async def _until_one_ends(*work: Coroutine[Any, Any, object]) -> None:
 async def _lead(
     client: Client, settings: Settings, rig: Rig, endpoints: Endpoints, stop: asyncio.Event
 ) -> None:
-    identity = f"{settings.pod_name or socket.gethostname()}-{os.getpid()}-{secrets.token_hex(3)}"
+    identity = f"{settings.pod_name or socket.gethostname()}-{os.getpid()}-{_THIS_PROCESS}"
     lease = Lease(client, settings.namespace, identity, settings.lease_seconds)
     await _until_one_ends(lease.acquire(), stop.wait())
     if stop.is_set():
@@ -73,10 +76,14 @@ async def _lead(
         await lease.release()
 
 
-async def _operate(settings: Settings) -> None:
-    stop, endpoints = asyncio.Event(), Endpoints()
+def _stop_on_signals(stop: asyncio.Event) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
+
+
+async def _operate(settings: Settings) -> None:
+    stop, endpoints = asyncio.Event(), Endpoints()
+    _stop_on_signals(stop)
     async with endpoints.serving(settings), connect(settings.kubeconfig, settings.context) as client:
         if not await client.serves(CHECKS):
             raise CannotOperate(
@@ -84,12 +91,19 @@ async def _operate(settings: Settings) -> None:
             )
         rig = await _rig(client, settings)
         endpoints.ready = True
-        await _lead(client, settings, rig, endpoints, stop)
+        # Each term starts from nothing but the API, as a new process would.
+        while True:
+            try:
+                return await _lead(client, settings, rig, endpoints, stop)
+            except (LeaseLost, KopfStopped) as error:
+                logger.warning("No longer leading: %s", error)
+                _stop_on_signals(stop)  # Kopf had put its own handlers in their place.
+                await asyncio.sleep(1)
 
 
 def operate(settings: Settings) -> None:
     """Until SIGTERM or Ctrl-C."""
     try:
         asyncio.run(_operate(settings))
-    except (ApiError, NoCluster, LeaseLost, OSError) as error:
+    except (ApiError, NoCluster, OSError) as error:
         raise CannotOperate(str(error)) from error

@@ -25,7 +25,7 @@ def _retrying(error: ApiError, attempt: int) -> None:
 
 
 async def release(client: Client, name: str, keys: names.TaintKeys, reason: str) -> list[str]:
-    """Remove our taints and keep `held-by`, which tells the operator that it is overruled. Returns their keys."""
+    """Remove our taints, and return their keys. `held-by` stays: it tells the operator it is overruled."""
     for attempt in range(ATTEMPTS):
         node = await _read(client, name)
         ours = [taint for taint in node.taints if taint["key"] in keys.all]
@@ -60,7 +60,7 @@ async def unmark(
     client: Client, keys: names.TaintKeys, done: Callable[[str], None], *, dry_run: bool
 ) -> None:
     """Remove every mark from every node, and the finalizer that would keep a check from being deleted."""
-    marks = [mark async for body in client.items(NODES) if (mark := _unmarked(node_of(body), keys))]
+    marks = [found async for body in client.items(NODES) if (found := _unmarked(node_of(body), keys))]
     for first in marks:
         mark: Mark | None = first
         for attempt in range(ATTEMPTS):

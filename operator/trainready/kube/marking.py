@@ -42,6 +42,8 @@ async def apply_mark(client: Client, mark: Mark) -> Json | None:
             names.HELD_BY_ANNOTATION: ",".join(mark.held_by) or None,
             names.IMPAIRED_BY_ANNOTATION: ",".join(mark.impaired_by) or None,
         }
+        if not mark.held_by or len(mark.taints) > len(node.taints):
+            annotations[names.RELEASED_ANNOTATION] = None
         patch = {
             "metadata": {"resourceVersion": version, "annotations": annotations, "labels": dict(mark.labels)}
         }
