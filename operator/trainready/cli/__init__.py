@@ -6,6 +6,7 @@ from trainready.cli.demo import demo
 from trainready.cli.operator import operator
 from trainready.cli.probe import probe
 from trainready.cli.release import release, unmark
+from trainready.cli.run import run
 from trainready.cli.sim import sim
 
 app = typer.Typer(
@@ -17,6 +18,7 @@ app = typer.Typer(
 app.command()(demo)
 app.command()(sim)
 app.command()(operator)
+app.command()(run)
 app.command()(release)
 app.command()(unmark)
 app.command(

@@ -1,0 +1,102 @@
+"""What `trainready run` prints. Progress goes to stderr, so that stdout holds only the result."""
+
+import json
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import typer
+from rich.console import Console
+from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+from trainready.api.report import Verdict
+from trainready.api.status import Run, Stage
+from trainready.cli.run_request import Result, Tell
+from trainready.findings import Finding, Severity, one_line
+
+_DOING = {
+    Stage.HOST_PROBE: "Probing hosts",
+    Stage.POD_PROBE: "Probing pods",
+    Stage.TRIALS: "NCCL tests, round {round}",
+    Stage.FLEET_WIDE: "NCCL test over all nodes",
+    Stage.COUNTERS: "Reading error counters",
+}
+
+
+def _doing(run: Run | None, ours: bool) -> tuple[str, str]:
+    if run is None:
+        return "Waiting for the operator", ""
+    doing = _DOING[run.stage].format(round=run.round)
+    count = f"{run.done}/{run.total} nodes" if run.total else ""
+    return doing if ours else f"Waiting for an earlier run ({doing})", count
+
+
+@contextmanager
+def progress() -> Iterator[Tell]:
+    """A bar on a terminal, and a line for each change elsewhere."""
+    if not sys.stderr.isatty():
+        last = ""
+
+        def write_line(run: Run | None, ours: bool) -> None:
+            nonlocal last
+            if (line := ": ".join(filter(None, _doing(run, ours)))) != last:
+                typer.echo(last := line, err=True)
+
+        yield write_line
+        return
+
+    text, count = TextColumn("{task.description}"), TextColumn("{task.fields[count]}")
+    columns = SpinnerColumn(), text, BarColumn(), count, TimeElapsedColumn()
+    with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task("Requesting a run", total=100, count="")
+
+        def move_bar(run: Run | None, ours: bool) -> None:
+            doing, count = _doing(run, ours)
+            # Short of the total, at which the spinner and the clock would stop for good.
+            share = 99.9 * run.done / run.total if run and run.total else 0
+            bar.update(task, description=doing, count=count, completed=min(share, 99.9), refresh=True)
+
+        yield move_bar
+
+
+def show_request(check: str, request: str, output: str) -> None:
+    as_json = json.dumps({"check": check, "request": request}, indent=2)
+    typer.echo(as_json if output == "json" else f"Requested a run of {check}: {request}")
+
+
+def _show_finding(found: Finding, where: str) -> None:
+    if found.severity is not Severity.INFO:
+        reason = typer.style(found.reason, fg="red" if found.fails else "yellow")
+        typer.echo(f"  {reason}{where}: {found.message}\n    Fix: {found.fix}")
+
+
+def show_result(result: Result, output: str) -> None:
+    status = result.status
+    ready = status.condition("Ready")
+    if output == "json":
+        shown = {"verdict", "findings", "measurements"}
+        nodes = {
+            name: report.model_dump(mode="json", include=shown, exclude_none=True)
+            for name, report in result.reports.items()
+        }
+        answer = {
+            "check": result.check,
+            "request": result.request,
+            "passed": result.exit_code == 0,
+            "ready": ready and ready.as_json(),
+            "findings": [found.as_json() for found in status.findings],
+            "nodes": nodes,
+        }
+        typer.echo(json.dumps(answer, indent=2))
+    elif result.reports:
+        for name, report in result.reports.items():
+            busy = " (too busy for an active test)" if report.verdict is Verdict.UNTESTED else ""
+            typer.echo(f"{name}: {report.verdict}{busy}")
+            for own in report.findings:
+                _show_finding(own, "")
+    elif ready:
+        word, colour = ("Ready", "green") if ready.status == "True" else ("not Ready", "red")
+        typer.echo(f"{result.check} is {typer.style(word, fg=colour)}: {one_line(ready.message, 1000)}")
+        for found in status.findings:
+            where = found.block or (f"{found.count} nodes" if found.count > 1 else found.node)
+            _show_finding(found, f" on {where}" if where else "")
