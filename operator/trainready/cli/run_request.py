@@ -9,13 +9,12 @@ from datetime import UTC, datetime
 
 from pydantic import ValidationError
 
-from trainready.api.names import CHECK_KIND, RUN_ANNOTATION
+from trainready.api.names import CHECK_KIND, LEASE, RUN_ANNOTATION
 from trainready.api.report import ReportStatus
 from trainready.api.request import request_of
 from trainready.api.spec import CheckSpec
 from trainready.api.status import CheckStatus, Run
 from trainready.api.units import timestamp
-from trainready.controller.lease import NAME as LEASE_NAME
 from trainready.engine.answer import INVALID_SPEC
 from trainready.engine.requests import Ticket, outcome, ticket_for
 from trainready.engine.stored import report_name
@@ -63,7 +62,7 @@ class _Pulse:
 
     async def feel(self, client: Client, status: CheckStatus) -> None:
         try:
-            lease = await client.get(LEASES, LEASE_NAME, self._namespace)
+            lease = await client.get(LEASES, LEASE, self._namespace)
         except ApiError as error:
             if error.status != _FORBIDDEN:
                 raise
