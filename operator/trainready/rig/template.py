@@ -83,13 +83,14 @@ def default_template(offered: Mapping[str, int], nics: int, attachments: Mapping
     """A whole-node pod from what like nodes offer. `attachments` maps each Multus network to its resource."""
     limits: Json = {GPU_RESOURCE: offered.get(GPU_RESOURCE) or 1}
     networks = []
-    for resource, count in sorted(offered.items()):
-        if not is_rdma(resource) or not count:
-            continue
+    pools = {resource: count for resource, count in sorted(offered.items()) if is_rdma(resource) and count}
+    for resource, count in pools.items():
         serving = sorted(name for name, served in attachments.items() if served == resource)
         # A shared plugin offers many slots, any one of which opens every NIC.
         shared = count > nics and not serving and resource != EFA_RESOURCE
-        limits[resource] = 1 if shared else min(count, max(nics, 1))
+        # Pools that hold more than the node has NICs hold several virtual functions of each.
+        share = max(1, nics // len(pools)) if serving and sum(pools.values()) > nics else max(nics, 1)
+        limits[resource] = 1 if shared else min(count, share)
         if serving:
             networks += [serving[index % len(serving)] for index in range(limits[resource])]
     if EFA_RESOURCE in limits and offered.get("hugepages-2Mi"):

@@ -84,8 +84,8 @@ def _why_nothing(steps: dict[str, list[_Try]], main: Sequence[_Try], log: str, r
     for attempt in main:
         if cause := _never_started(attempt):
             return f"the test did not start: {cause}"
-        if (runs := parse_nccl_tests(attempt.lines)) and attempt.status == 0:
-            return f"the test ran {runs[0].ranks} ranks in place of {ranks}; is it built with MPI?"
+        if attempt.status == 0 and parse_nccl_tests(attempt.lines):
+            return f"the test did not run as one job of {ranks} ranks; is it built with MPI?"
     last = next((line for line in reversed(log.splitlines()) if line.strip()), "")
     return f"the launcher printed no result; its log ends: {one_line(last, 200) or '(empty)'}"
 

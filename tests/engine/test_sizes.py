@@ -1,0 +1,54 @@
+"""Reports and status stay within their bounds, whatever nodes and logs say."""
+
+import json
+from dataclasses import replace
+
+from tests.engine.paper import Paper, gpu
+from trainready.api.report import NodeFinding
+from trainready.api.trial import RailReading
+from trainready.engine.stored import report_name, report_object
+from trainready.findings import Reason, finding
+
+NOISE = "\x1b[31m<b>\u202e漢字\n" * 2000
+
+
+def noisy(reason, node):
+    found = finding(reason, NOISE, node=node, device=NOISE + node, observed=NOISE, expected=NOISE, fix=NOISE)
+    return NodeFinding(**dict(found), stage="HostProbe", run="earlier")
+
+
+def test_text_from_outside_becomes_one_short_printable_line():
+    message = noisy(Reason.LINK_DOWN, "a").message
+    assert message.isprintable() and len(message.encode()) <= 500 and "<b>" in message
+
+
+def test_a_report_full_of_noise_fits_16_kib():
+    report = Paper(2).wait(seconds=0).reports[gpu(0)]
+    rails = tuple(RailReading(rail=n, bus_bandwidth=20, write_bandwidth=20) for n in range(16))
+    trial = report.trials[0].but(log=("x" * 220,) * 5, rails=rails)
+    report = report.but(findings=(noisy(Reason.LINK_DOWN, gpu(0)),) * 8, trials=(trial,) * 10)
+
+    stored = report_object("check", "uid", gpu(0), report)
+
+    assert len(json.dumps(stored, ensure_ascii=False, separators=(",", ":")).encode()) <= 16 * 1024
+    assert len(stored["status"]["trials"]) == 10 and stored["status"]["findings"]
+
+
+def test_the_status_of_a_large_broken_fleet_fits_32_kib():
+    paper = Paper(1, remediation={"mode": "Observe"}).wait(seconds=0)
+    node, report, reasons = paper.nodes[gpu(0)], paper.reports[gpu(0)], list(Reason)
+    for number in range(600):
+        name = f"{number}-{'n' * 240}"
+        paper.nodes[name] = replace(node, name=name)
+        paper.reports[name] = report.but(findings=(noisy(reasons[number % 40], name),))
+    paper.review_at = None
+
+    paper.step()
+
+    assert paper.status.nodes.selected == 601 and paper.status.findings[0].count == 15
+    assert len(json.dumps(paper.status.as_json(), ensure_ascii=False).encode()) <= 32 * 1024
+
+
+def test_report_names_are_distinct_and_valid():
+    assert report_name("a-b", "c") != report_name("a", "b-c")
+    assert len(report_name("c" * 63, "n" * 253)) <= 253

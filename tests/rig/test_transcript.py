@@ -1,0 +1,59 @@
+"""From a launcher's log to trials. A test that never ran is the rig's failure, not a crash."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.engine.bench import table
+from trainready.api.status import Stage
+from trainready.api.trial import Purpose
+from trainready.rig.task import Task
+from trainready.rig.transcript import read_transcript
+
+TASK = Task("check", "uid", "run", Stage.TRIALS, ("a", "b"), round=1, purpose=Purpose.SCREEN)
+WORKERS = "[rig 0] worker a hostname=job-worker-1\n[rig 0] worker b hostname=job-worker-0.example.com\n"
+RING = table(["job-worker-1", "job-worker-0"], 8, 371.24)
+
+
+def step(lines, status=0, attempt=1, label="together/AllReduce"):
+    ending = [] if status is None else [f"exit {status}"]
+    return "".join(f"[{label} {attempt}] {line}\n" for line in [*lines, *ending])
+
+
+def read(*steps):
+    return read_transcript(TASK, WORKERS + "".join(steps), 8)
+
+
+def test_each_member_gets_its_own_hosts_evidence():
+    via = "{}:1:1 [0] NCCL INFO Channel 00/0 : 8[0] -> 0[0] [receive] via NET/IB/0{}"
+    logged = [via.format("job-worker-1", "/GDRDMA"), via.format("job-worker-0", ""), *RING]
+
+    trials = read(step(table(["job-worker-1"], 8, 470), label="alone/a"), step(logged))
+
+    assert [(t.gdr, t.together[0].best) for t in trials.values()] == [(True, 371.2), (False, 371.2)]
+    assert trials["a"].alone.best == 470 and trials["b"].alone is None
+
+
+def test_hangs_count_and_a_try_that_was_cut_off_does_not():
+    trial = read(step(RING[:5], 110), step(RING, attempt=2), step(RING[:5], None, attempt=3))["a"]
+    assert (trial.together[0].crashes, trial.together[0].bus_bandwidth) == (1, (371.2,))
+
+
+@pytest.mark.parametrize(
+    ("log", "words"),
+    [
+        ("[rig 0] problem cannot reach job-worker-0 by ssh: refused\n", "by ssh"),
+        (step(["mpirun was unable to launch the specified application"], 1), "unable to launch"),
+        (step(["all_reduce_perf: error while loading shared libraries: libnccl.so.2"], 127), "libnccl"),
+        (step(table(["job-worker-0"], 1, 0) * 16), "built with MPI"),
+        ("exec /bin/sh: exec format error\n", "exec format error"),
+    ],
+)
+def test_a_job_that_measured_nothing_says_why(log, words):
+    for trial in read(log).values():
+        assert words in trial.problem and trial.together == ()
+
+
+@given(st.lists(st.sampled_from(step(RING).splitlines()) | st.text().map("[rail/3 1] {}".format) | st.text()))
+def test_any_log_gives_a_trial_for_each_member(lines):
+    assert read_transcript(TASK, "\n".join(lines), 8).keys() == {"a", "b"}
