@@ -300,6 +300,12 @@ def test_an_unreachable_worker_is_the_rigs_problem(job: Job) -> None:
     ]
 
 
+def test_a_launcher_that_starts_beside_its_workers_can_be_told_to_wait_longer(job: Job) -> None:
+    shutil.rmtree(job.root / "hosts/job-worker-1.job.svc")
+    logins = job.run(step(), TRAINREADY_SSH_TRIES="45").logins
+    assert sum(login.startswith("job-worker-1.") for login in logins) == 45
+
+
 def test_a_login_banner_is_not_taken_for_the_workers_identity(job: Job) -> None:
     worker = job.root / "hosts/job-worker-2.job.svc/worker"
     worker.write_text(f"Welcome, node=admin here\n{worker.read_text()}bye\n")

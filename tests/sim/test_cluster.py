@@ -18,7 +18,7 @@ import yaml
 from tests.sim.pods import POD_PROBE, host_probe, mpi_job, on, whole_node
 from trainready.api.names import NAMESPACE, PRIORITY_CLASS
 from trainready.kube import ApiError, Client, Json, Kind, connect
-from trainready.kube.kinds import CLAIM_TEMPLATES, CONFIG_MAPS, MPI_JOBS, NODES, PODS
+from trainready.kube.kinds import CLAIM_TEMPLATES, CONFIG_MAPS, JOBS, MPI_JOBS, NODES, PODS
 from trainready.sim import SimError
 from trainready.sim.calls import SECRETS
 from trainready.sim.serve import serve
@@ -169,6 +169,20 @@ def test_the_real_launcher_finds_a_slow_rail_and_its_job_is_collected(cluster: C
     )
     cluster.call(lambda client: client.delete(MPI_JOBS, "pair", NAMESPACE))
     until(lambda: not cluster.pods("pair") and not cluster.get(CONFIG_MAPS, "pair-config"))
+
+
+def test_a_suspended_job_gets_its_launcher_before_any_worker(cluster: Cluster) -> None:
+    job = mpi_job("queued", ["gpu-0005", "gpu-0006"], [RING])
+    job["spec"]["runPolicy"]["suspend"] = True
+    launcher = job["spec"]["mpiReplicaSpecs"]["Launcher"]["template"]["spec"]["containers"][0]
+    launcher["env"].append({"name": "TRAINREADY_SSH_TRIES", "value": "600"})
+    cluster.create(MPI_JOBS, job)
+    assert until(lambda: cluster.get(JOBS, "queued-launcher"))["spec"]["suspend"]
+    assert not cluster.pods("queued")
+    resume = {"spec": {"runPolicy": {"suspend": False}}}
+    cluster.call(lambda client: client.patch(MPI_JOBS, "queued", resume, NAMESPACE))
+    assert "[ring 1] exit 0" in cluster.launcher_log("queued")
+    until(lambda: len(cluster.pods("queued")) == 1)
 
 
 def test_multus_gives_virtual_functions_their_addresses(cluster: Cluster) -> None:

@@ -27,6 +27,11 @@ def pod_facts(fleet: World, **container: Any) -> PodFacts:
     return PodFacts.model_validate_json(probe(start(fleet, pod))[0])
 
 
+def test_our_image_does_not_run_as_root_unless_the_pod_says_so() -> None:
+    facts = pod_facts(world(), image="example.com/trainready:1")
+    assert (facts.uid, facts.ipc_lock) == (65532, False)
+
+
 @pytest.mark.parametrize("profile", PROFILES)
 def test_a_healthy_machine_reads_in_full(profile: str) -> None:
     host, pod = host_facts(world(profile=profile)), pod_facts(world(profile=profile))

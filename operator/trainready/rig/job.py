@@ -101,6 +101,10 @@ def _launcher(rig: Rig, spec: CheckSpec, template: Json, plan: Plan, port: int) 
         "TRAINREADY_FORWARD": " ".join(v["name"] for v in variables if v["name"].isidentifier()),
         "TRAINREADY_STEPS": "\n".join(steps(plan)),
     }
+    if spec.nccl.queue_name:
+        # A job that starts suspended gets its launcher at once, whatever launcherCreationPolicy says.
+        # So the launcher waits for its workers' images by itself, for up to half of the timeout.
+        settings["TRAINREADY_SSH_TRIES"] = max(30, int(seconds(spec.nccl.timeout) / 4))
     container = {
         "name": "launcher",
         "image": spec.nccl.image,

@@ -5,6 +5,7 @@
 #   TRAINREADY_GPUS          GPUs per node
 #   TRAINREADY_BIN_DIR       where all_reduce_perf is
 #   TRAINREADY_SSH_PORT      the workers' sshd port
+#   TRAINREADY_SSH_TRIES     how often a worker may fail to answer at first, 2 s apart (30)
 #   TRAINREADY_STEP_TIMEOUT  seconds for one try of one step
 #   TRAINREADY_FORWARD       names of variables for every rank
 #   TRAINREADY_STEPS         one step a line: LABEL WHEN PROGRAM SIZES FLOOR LEAST MOST PLACES [NAME=VALUE...]
@@ -50,7 +51,7 @@ give_up() {
 # Ask each worker which node it landed on. Its DNS name can lag its readiness, so retry for a while.
 workers=
 meet_workers() {
-    retries=30
+    retries=${TRAINREADY_SSH_TRIES:-30}
     while read -r host _ || [ -n "$host" ]; do
         [ -n "$host" ] || continue
         until identity=$(remote "$host" cat /run/trainready/worker 2>&1); do

@@ -1,5 +1,6 @@
 """What a pod's spec and grant let its container see and do."""
 
+import re
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -13,6 +14,7 @@ MISALIGNED = "sim.trainready.io/misaligned"
 DEFAULT_SHM = 64 << 20
 MEMORY_BYTES = 2_000 << 30
 
+_OUR_IMAGES_USER = 65532
 _DEFAULT_CAPABILITIES = 0xA80425FB
 _ALL_CAPABILITIES = 0x1FFFFFFFFFF
 _CAPABILITY_BITS = {"NET_ADMIN": 12, "NET_RAW": 13, "IPC_LOCK": 14, "SYS_PTRACE": 19, "SYS_ADMIN": 21,
@@ -87,7 +89,8 @@ class Container:
 
     @property
     def uid(self) -> int:
-        return int(self._security.get("runAsUser", 0))
+        ours = re.search(r"(^|/)trainready(:|@|$)", self.spec.get("image", ""))
+        return int(self._security.get("runAsUser", _OUR_IMAGES_USER if ours else 0))
 
     @cached_property
     def bounding_set(self) -> int:

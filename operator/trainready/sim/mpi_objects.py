@@ -9,6 +9,7 @@ from trainready.sim.calls import SECRETS, SERVICES
 from trainready.sim.podspec import JOB_NAME, JOB_ROLE
 
 OPERATOR = {"training.kubeflow.org/operator-name": "mpi-operator"}
+_KEY_FILES = {"id_rsa": "ssh-privatekey", "id_rsa.pub": "ssh-publickey", "authorized_keys": "ssh-publickey"}
 
 
 def _replicas(job: Json, role: str) -> Json:
@@ -50,12 +51,12 @@ def _metadata(job: Json, suffix: str) -> Json:
     }
 
 
-def fixtures(job: Json) -> list[tuple[Kind, Json]]:
+def fixtures(job: Json, private_key: str, public_key: str) -> list[tuple[Kind, Json]]:
     name, namespace = job["metadata"]["name"], job["metadata"]["namespace"]
     slots = job["spec"].get("slotsPerWorker", 1)
     hostfile = "".join(f"{worker}.{name}.{namespace}.svc slots={slots}\n" for worker in worker_names(job))
     service = {"clusterIP": "None", "selector": OPERATOR | {JOB_NAME: name}}
-    keys = {"ssh-privatekey": "simulated", "ssh-publickey": "simulated"}
+    keys = {"ssh-privatekey": private_key, "ssh-publickey": public_key}
     return [
         (SERVICES, {"metadata": _metadata(job, ""), "spec": service}),
         (CONFIG_MAPS, {"metadata": _metadata(job, "-config"), "data": {"hostfile": hostfile}}),
@@ -73,8 +74,14 @@ def _template(job: Json, role: str, hostname: str, restart: str, variables: dict
         spec["dnsPolicy"] = "ClusterFirstWithHostNet"
     variables = {"K_MPI_JOB_ROLE": role.lower()} | variables
     spec["containers"][0].setdefault("env", []).extend({"name": k, "value": v} for k, v in variables.items())
-    keys = {"name": "ssh-auth", "secret": {"secretName": f"{name}-ssh"}}
-    _mount(spec, keys, job["spec"].get("sshAuthMountPath", "/root/.ssh"))
+    path = job["spec"].get("sshAuthMountPath", "/root/.ssh")
+    files = [{"key": key, "path": file} for file, key in _KEY_FILES.items()]
+    keys = {
+        "secretName": f"{name}-ssh",
+        "items": files,
+        "defaultMode": 0o600 if path == "/root/.ssh" else 0o644,
+    }
+    _mount(spec, {"name": "ssh-auth", "secret": keys}, path)
     return template
 
 
@@ -110,6 +117,6 @@ def launcher(job: Json) -> Json:
     config = {"name": "mpi-job-config", "configMap": {"name": f"{job['metadata']['name']}-config"}}
     _mount(template["spec"], config, "/etc/mpi")
     policy = job["spec"].get("runPolicy", {})
-    copied = ("backoffLimit", "activeDeadlineSeconds", "ttlSecondsAfterFinished")
+    copied = ("backoffLimit", "activeDeadlineSeconds", "ttlSecondsAfterFinished", "suspend")
     spec = {key: policy[key] for key in copied if key in policy}
     return {"metadata": metadata, "spec": spec | {"template": template, "podReplacementPolicy": "Failed"}}

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from trainready.kube import ApiError, Client, Json, Kind, Mirror
@@ -10,9 +11,8 @@ from trainready.kube.kinds import JOBS, MPI_JOBS, PODS
 from trainready.kube.mirror import key_of
 from trainready.sim import mpi_objects
 from trainready.sim.calls import timestamp, warn
-from trainready.sim.kubelet import Kubelets, ended
+from trainready.sim.kubelet import ended
 from trainready.sim.podspec import JOB_NAME, JOB_ROLE, label
-from trainready.sim.world import World
 
 logger = logging.getLogger(__name__)
 
@@ -83,8 +83,16 @@ class _Memory:
 
 
 class MpiOperator:
-    def __init__(self, client: Client, world: World, kubelets: Kubelets) -> None:
-        self._client, self._world, self._pods = client, world, kubelets.pods
+    """Its owner runs `pods`, and passes every change to `pod_changed`. `rate` gives requests a second."""
+
+    def __init__(
+        self,
+        client: Client,
+        pods: Mirror[Json],
+        rate: Callable[[], float | None],
+        ssh_keys: tuple[str, str] = ("simulated", "simulated"),
+    ) -> None:
+        self._client, self._pods, self._rate, self._ssh_keys = client, pods, rate, ssh_keys
         self._jobs: Mirror[Json] = Mirror(client, MPI_JOBS, _wanted, self._job_changed)
         self._launchers = Mirror(client, JOBS, _launcher, self._launcher_changed)
         self._memories: dict[str, _Memory] = {}
@@ -92,7 +100,6 @@ class MpiOperator:
         self._due: set[str] = set()
         self._busy: set[str] = set()
         self._next_request = 0.0
-        kubelets.listeners.append(self._pod_changed)
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
@@ -111,7 +118,7 @@ class MpiOperator:
         if launcher := new or old:
             self._enqueue(launcher.job)
 
-    def _pod_changed(self, pod: Json) -> None:
+    def pod_changed(self, pod: Json) -> None:
         if label(pod, JOB_ROLE) == "worker":
             key = f"{pod['metadata']['namespace']}/{label(pod, JOB_NAME)}"
             if key_of(pod) not in self._pods.items and (memory := self._memories.get(key)):
@@ -149,7 +156,7 @@ class MpiOperator:
 
     async def _throttle(self) -> None:
         """Wait for a token from a bucket like client-go's."""
-        if rate := self._world.fleet.mpi_operator_qps:
+        if rate := self._rate():
             now = time.monotonic()
             self._next_request = max(self._next_request, now - BURST / rate) + 1 / rate
             await asyncio.sleep(self._next_request - now)
@@ -191,7 +198,7 @@ class MpiOperator:
         suspended = bool(policy.get("suspend"))
 
         if not memory.outcome:
-            for kind, body in mpi_objects.fixtures(job):
+            for kind, body in mpi_objects.fixtures(job, *self._ssh_keys):
                 await self._make(job, memory, kind, body)
             if launcher and launcher.suspended != suspended:
                 name = f"{job['metadata']['name']}-launcher"
@@ -200,9 +207,11 @@ class MpiOperator:
             for index, name in enumerate(mpi_objects.worker_names(job)):
                 if not found[index] and (PODS.plural, name) not in memory.made:
                     await self._make(job, memory, PODS, mpi_objects.worker(job, index))
-            ready = sum(map(_serving, workers)) == len(found)
-            if not launcher and (ready or spec.get("launcherCreationPolicy", "AtStartup") == "AtStartup"):
-                await self._make(job, memory, JOBS, mpi_objects.launcher(job))
+        # A suspended job has no worker to wait for. So its launcher is made now, and resumes beside them.
+        ready = suspended or sum(map(_serving, workers)) == len(found)
+        at_startup = spec.get("launcherCreationPolicy", "AtStartup") == "AtStartup"
+        if not memory.outcome and not launcher and (ready or at_startup):
+            await self._make(job, memory, JOBS, mpi_objects.launcher(job))
 
         await self._write_status(job, memory, _status(key, memory, suspended, launcher, workers))
         clean = policy.get("cleanPodPolicy", "None") if memory.outcome else "All" if suspended else "None"
@@ -238,7 +247,8 @@ def _owned(body: Json | None, uid: str) -> bool:
 
 
 def _serving(pod: Json) -> bool:
-    return pod["status"].get("phase") == "Running" and "deletionTimestamp" not in pod["metadata"]
+    conditions = {(c["type"], c["status"]) for c in pod["status"].get("conditions", ())}
+    return ("Ready", "True") in conditions and "deletionTimestamp" not in pod["metadata"]
 
 
 def _status(

@@ -12,6 +12,7 @@ from trainready.sim.job import Job, Unreachable
 from trainready.sim.network import fabric_factor, gid_trouble, wire_rate
 from trainready.sim.profiles import Nic
 
+REFUSAL_SECONDS = 0.1
 SERVER_WAIT_SECONDS = 5
 _PAYLOAD = 0.98
 """ib_write_bw gets 392 Gb/s from a 400 Gb/s NIC."""
@@ -47,6 +48,8 @@ class Ssh:
         try:
             worker = self._job.reach(words[0], int(port))
         except Unreachable as error:
+            # The script's pause takes no time here, but a worker that is about to start needs some.
+            await asyncio.sleep(REFUSAL_SECONDS)
             return f"{error}\n", 255
         command = " ".join(words[1:]).split()
         # The image for EFA has no perftest.
