@@ -1,7 +1,8 @@
 """The end of the trials: the search's conclusion as findings, measurements and history."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 from trainready.api.report import NodeFinding, PastRun, ReportStatus
 from trainready.api.trial import Purpose
@@ -10,9 +11,10 @@ from trainready.engine.standing import as_node_finding, merge, with_severities, 
 from trainready.engine.trials import Trials
 from trainready.findings import Assessment, Finding, Reason, Scope, finding, one_line
 from trainready.rules.trials import drift, rate, tally
-from trainready.search import Blame, Cause, Conclusion, conclude
+from trainready.search import Blame, Cause, Conclusion, Result, conclude
 
 HISTORY_RUNS = 12
+RESULTS_QUOTED = 8
 
 _CLEARED_BY_A_PASS = frozenset({Reason.BUS_BANDWIDTH_LOW, Reason.NCCL_FAILED})
 
@@ -40,12 +42,30 @@ def _rail_clause(trials: Trials, blame: Blame, device: str | None) -> str:
     return clause + (f", and ib_write_bw {written * 8:.0f}Gb/s" if written else "")
 
 
+def _sample(blame: Blame, name: str, by_node: Mapping[str, list[Result]]) -> Blame:
+    """The blame with a few results, the node's own if it has any, so that its message is cheap and apt."""
+    return replace(blame, evidence=tuple((by_node.get(name) or blame.evidence)[:RESULTS_QUOTED]))
+
+
+def _findings(trials: Trials, blame: Blame) -> Iterator[tuple[str, NodeFinding]]:
+    by_node: dict[str, list[Result]] = defaultdict(list)
+    # A switch's nodes all get the same words, so that they are reported as one finding.
+    for result in blame.evidence if blame.cause is Cause.NODE_OR_SWITCH else ():
+        for name in result.members:
+            by_node[name].append(result)
+    for name in blame.nodes:
+        yield name, _describe(trials, _sample(blame, name, by_node), name)
+
+
 def _describe(trials: Trials, blame: Blame, name: str) -> NodeFinding:
-    steps = [trials.worst_step(next(iter(trials.jobs[result.job].values()))) for result in blame.evidence[:8]]
-    figure = max((best for (good, _, _), _, best in steps if best and not good), default=None)
+    steps = [trials.worst_step(next(iter(trials.jobs[result.job].values()))) for result in blame.evidence]
+    figure = max((f for tries, floor, _ in steps for f in tries.bus_bandwidth if f < floor), default=None)
     floor = rate(steps[0][1])
-    seen = f"reached {rate(figure)}, under {floor}" if figure else f"fell under {floor} on many tries"
+    seen = f"reached {rate(figure)}, under {floor}" if figure else f"fell under {floor}"
     seen = "crashed or hung" if blame.crashed else seen
+    if any(result.good for result in blame.evidence):
+        bad, good = sum(r.bad for r in blame.evidence), sum(r.good for r in blame.evidence)
+        seen = f"{seen} on {bad} of {bad + good} tries"
     entries = trials.pool.state.reports[name].gpu_nic_map
     device = ",".join(entry.nic for entry in entries if entry.rail in blame.rails and entry.nic) or None
     rails = _rail_clause(trials, blame, device)
@@ -54,17 +74,19 @@ def _describe(trials: Trials, blame: Blame, name: str) -> NodeFinding:
         f"block {blame.blocks[0]}" if blame.blocks else f"{len(blame.nodes)} nodes ({_listed(blame.nodes)})"
     )
     of_a_node = Reason.NCCL_FAILED if blame.crashed else Reason.BUS_BANDWIDTH_LOW
+    of_a_switch = Reason.RAIL_DOWN if blame.crashed else Reason.RAIL_SLOW
+    lacking = "too few idle partners" if blame.blocks or len(trials.subjects) < 3 else "no block labels"
     reason, message = {
         Cause.NODE: (of_a_node, f"Paired with good nodes ({partners}), the ring {seen}{rails}"),
-        Cause.EVERY_NODE: (of_a_node, f"No pair of nodes passed: the ring {seen}{rails}"),
+        Cause.EVERY_NODE: (of_a_node, f"No pair clearly passed: the ring {seen}{rails}"),
         Cause.NODE_OR_SWITCH: (
             of_a_node,
             (
                 f"{f'With {partners}' if partners else 'Looped through its own NICs'} the ring {seen}{rails}. "
-                "This node or a switch may be the cause: too few idle partners to tell"
+                f"This node or a switch may be the cause: {lacking} to tell"
             ),
         ),
-        Cause.RAIL_SWITCH: (Reason.RAIL_SLOW, f"Every ring through {place} {seen}{rails}"),
+        Cause.RAIL_SWITCH: (of_a_switch, f"Every ring through {place} {seen}{rails}"),
         Cause.UPLINK: (Reason.UPLINK_SLOW, f"Rings within {place} pass, but with other nodes they {seen}"),
         Cause.ONE_OF_THE_UPLINKS: (
             Reason.UPLINK_SLOW,
@@ -118,7 +140,7 @@ def _decided(trials: Trials, conclusion: Conclusion, name: str) -> frozenset[Rea
         return frozenset()
     decided = set(_CLEARED_BY_A_PASS)
     if any(trial.together for trial in trials.measured[name]):
-        decided.add(Reason.RAIL_SLOW)
+        decided |= {Reason.RAIL_SLOW, Reason.RAIL_DOWN}
         if trials.block(name) is None or trials.block(name) in conclusion.sound_uplinks:
             decided.add(Reason.UPLINK_SLOW)
     return frozenset(decided)
@@ -144,8 +166,8 @@ def judge_trials(trials: Trials) -> Reports:
     conclusion = conclude(trials.fleet, trials.results)
     found: dict[str, list[Finding]] = defaultdict(list)
     for blame in conclusion.blames:
-        for name in blame.nodes:
-            found[name].append(_describe(trials, blame, name))
+        for name, described in _findings(trials, blame):
+            found[name].append(described)
     for name, uneven in _uneven_paths(conclusion):
         found[name].append(uneven)
 

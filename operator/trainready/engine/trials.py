@@ -8,7 +8,7 @@ from trainready import search
 from trainready.api.report import ReportStatus, Verdict
 from trainready.api.spec import Collective
 from trainready.api.status import Run, Stage
-from trainready.api.trial import Purpose, Trial
+from trainready.api.trial import Purpose, Readings, Trial
 from trainready.api.units import share_of
 from trainready.engine.harvest import MAX_ATTEMPTS
 from trainready.engine.pools import Pool
@@ -17,7 +17,7 @@ from trainready.facts.layout import Rail
 from trainready.findings import Assessment, Reason
 from trainready.rig.steps import Plan
 from trainready.rules.floors import READINGS_FOR_A_MEDIAN, Floors, derive_floors
-from trainready.rules.trials import assess_trials, slow_rails, tally
+from trainready.rules.trials import assess_trials, levels, looped, slow_rails, tally
 
 STRIKE_RUNS = 10
 
@@ -163,18 +163,25 @@ class Trials:
             ),
         )
 
-    def worst_step(self, trial: Trial) -> tuple[tuple[int, int, int], float, float | None]:
-        """The tally, floor and best figure of the step that went worst."""
-        across = self.crosses_blocks(trial.members)
-        steps = [(s, self.floors.together(s.collective, across_blocks=across)) for s in trial.together]
-        judged = [(tally(step, floor), floor, step.best) for step, floor in steps]
-        if not judged and trial.loopback:
-            judged = [(tally(trial.loopback, self.floors.rail), self.floors.rail, trial.loopback.best)]
-        return max(judged, key=lambda entry: (entry[0][0] == 0, sum(entry[0][1:])))
+    def worst_step(self, trial: Trial) -> tuple[Readings, float, float]:
+        """The step that went worst, its floor, and that floor inside a block."""
+        floors, across = self.floors, self.crosses_blocks(trial.members)
+        steps: list[tuple[Readings, float, float]] = [
+            (step, floors.together(step.collective, across_blocks=across), floors.ring[step.collective])
+            for step in trial.together
+        ]
+
+        def badness(step: tuple[Readings, float, float]) -> tuple[bool, int]:
+            good, slow, crashes = tally(step[0], step[1])
+            return good == 0, slow + crashes
+
+        return max(steps, key=badness, default=(trial.loopback or Readings(), floors.rail, floors.rail))
 
     def _result(self, members: dict[str, Trial]) -> search.Result:
         trial = next(iter(members.values()))
-        (good, slow, crashes), _, _ = self.worst_step(trial)
+        readings, floor, full_floor = self.worst_step(trial)
+        good, slow, crashes = tally(readings, floor)
+        level, slow_level = levels(readings, floor, full_floor)
         return search.Result(
             round=trial.round,
             purpose=trial.purpose,
@@ -182,14 +189,16 @@ class Trials:
             good=good,
             slow=slow,
             crashes=crashes,
-            slow_rails=slow_rails(trial, self.floors),
-            looped={n: tally(t.loopback, self.floors.rail)[0] > 0 for n, t in members.items() if t.loopback},
+            slow_rails=slow_rails({rail.rail: rail.bus_bandwidth or 0.0 for rail in trial.rails}),
+            looped=looped({n: t.loopback for n, t in members.items() if t.loopback}, self.floors.rail),
             unsettled=frozenset(
                 name
                 for name, own in members.items()
                 if own.alone and not tally(own.alone, self.floors.node)[0] and not self.own[name].findings
             ),
             job=trial.job,
+            level=level,
+            slow_level=slow_level,
         )
 
     @cached_property

@@ -62,13 +62,15 @@ def steps(plan: Plan) -> list[str]:
     if plan.gpus > 1 and plan.purpose in (Purpose.SCREEN, Purpose.PAIR, Purpose.LOOPBACK):
         lines += [_step(f"alone/{node}", "each", node, plan.node_floor, _QUIET) for node in plan.nodes]
 
+    tries = (STRESS_TRIES, STRESS_TRIES) if plan.stress else (1, TRIES_AFTER_A_FAILURE)
+
     def loopback(node: str, when: str, logging: Sequence[str]) -> str:
-        return _step(f"loopback/{node}", when, node, plan.rail_floor, (*logging, *_LOOPBACK), sizes="1G-1G")
+        settings = (*logging, *_LOOPBACK)
+        return _step(f"loopback/{node}", when, node, plan.rail_floor, settings, sizes="1G-1G", tries=tries)
 
     if plan.purpose is Purpose.LOOPBACK:
         return [*lines, loopback(plan.nodes[0], "always", _VERBOSE)]
 
-    tries = (STRESS_TRIES, STRESS_TRIES) if plan.stress else (1, TRIES_AFTER_A_FAILURE)
     for position, (collective, floor) in enumerate(plan.ring_floors.items()):
         logging = _VERBOSE if position == 0 and plan.purpose is not Purpose.FLEET_WIDE else _QUIET
         program = PROGRAMS[collective]

@@ -27,14 +27,35 @@ def tally(readings: Readings, floor: float) -> tuple[int, int, int]:
     return good, len(readings.bus_bandwidth) - good, readings.crashes
 
 
-def slow_rails(trial: Trial, floors: Floors) -> dict[int, float]:
-    """The rails that stand out as slow. When all are slow, the cause is no single rail."""
-    figures = {rail.rail: rail.bus_bandwidth or 0.0 for rail in trial.rails}
+def looped(loopbacks: Mapping[str, Readings], floor: float) -> dict[str, bool]:
+    """Which of a job's nodes pass through their own NICs. One bad try among good ones is a dip.
+
+    A node that stays far behind its partner, try after try, fails even above the floor.
+    """
+    fastest = max((readings.best or 0 for readings in loopbacks.values()), default=0)
+
+    def passes(readings: Readings) -> bool:
+        good, slow, crashes = tally(readings, floor)
+        behind = good > 2 and max(readings.bus_bandwidth) < OF_MEDIAN * fastest
+        return good > 0 and slow + crashes <= 1 and not behind
+
+    return {name: passes(readings) for name, readings in loopbacks.items()}
+
+
+def levels(readings: Readings, floor: float, full_floor: float) -> tuple[float | None, float | None]:
+    """The best try, and the best of those under `floor`, as multiples of `full_floor`."""
+    slow = max((figure for figure in readings.bus_bandwidth if figure < floor), default=None)
+    best = readings.best
+    return (best / full_floor if best and full_floor else None), (slow / full_floor if slow else None)
+
+
+def slow_rails(figures: Mapping[int, float]) -> dict[int, float]:
+    """The rails that stand out from the fast ones. A fixed floor would split rails that are all near it."""
     if not figures:
         return {}
-    floor = max(floors.rail, OF_MEDIAN * median(figures.values()))
-    slow = {rail: figure for rail, figure in figures.items() if figure < floor}
-    return slow if len(slow) < len(figures) else {}
+    fastest = max(figures.values())
+    floor = OF_MEDIAN * median(figure for figure in figures.values() if figure >= OF_MEDIAN * fastest)
+    return {rail: figure for rail, figure in figures.items() if figure < floor}
 
 
 def setting_against(reason: Reason, env: Mapping[str, str]) -> str | None:

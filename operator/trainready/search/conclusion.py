@@ -4,148 +4,95 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from trainready.api.trial import Purpose
-from trainready.search.evidence import Evidence, common_rails
+from trainready.search.evidence import Evidence, common_rails, steady_rails
 from trainready.search.model import Blame, Cause, Conclusion, Fleet, Result
-from trainready.search.switches import Uplinks, alike_on_one_rail, judge_uplinks, slow_rail_switches
-
-NODES_FOR_A_SHARED_CAUSE = 3
+from trainready.search.switches import faulty_switches, unlabelled_switches
+from trainready.search.uplinks import judge_uplinks, uplink_blames
 
 
 def conclude(fleet: Fleet, results: Iterable[Result]) -> Conclusion:
     """A node that is neither passed nor named in a blame is undecided."""
     evidence = Evidence(fleet, results)
     uplinks = judge_uplinks(evidence)
-    if not evidence.cleared:
-        _clear_by_loopback(evidence)
+    evidence.clear_by_loopback()
 
-    blames = _shared_cause(evidence) or slow_rail_switches(evidence)
-    blames += _uplink_blames(evidence, uplinks)
+    switches = faulty_switches(evidence)
+    blames = _shared_cause(evidence, switches) or switches
+    blames += uplink_blames(evidence, uplinks)
     named = {name for blame in blames for name in blame.nodes}
     blames += _node_blames(evidence, [name for name in evidence.suspects() if name not in named])
+    uneven = uplinks.uneven or evidence.wavering
     return Conclusion(
         passed=frozenset(evidence.cleared),
         blames=tuple(blames),
-        struck=frozenset(_struck(evidence, blames, uplinks)),
+        struck=frozenset(_struck(evidence, blames, uneven=bool(uneven))),
         sound_uplinks=frozenset(uplinks.sound),
-        uneven_paths=tuple(uplinks.uneven),
+        uneven_paths=tuple(uneven),
     )
 
 
-def _clear_by_loopback(evidence: Evidence) -> None:
-    """In a fleet too small to hold a good pair: clear a node whose every partner fails by itself."""
-    members = evidence.fleet.members
-    for name in evidence.suspects():
-        partners = [result.partner_of(name) for result in evidence.pairs(name)]
-        at_fault = [
-            evidence.looped(partner) is False or (partner in members and members[partner].faulty)
-            for partner in partners
-        ]
-        if evidence.looped(name) and partners and all(at_fault):
-            evidence.cleared.add(name)
-
-
-def _shared_cause(evidence: Evidence) -> list[Blame]:
-    failed = [name for name in evidence.suspects() if evidence.pairs(name)]
-    if evidence.cleared or len(failed) < NODES_FOR_A_SHARED_CAUSE:
+def _shared_cause(evidence: Evidence, switches: Sequence[Blame]) -> list[Blame]:
+    failed = evidence.failing_together
+    one_block = len({evidence.block(name) for name in failed}) == 1
+    if not failed or (one_block and any(blame.rails for blame in switches)):
         return []
-    members = evidence.fleet.members.values()
-    # Only a few idle nodes of a large fleet, or one block, say nothing about all nodes.
-    if len(failed) * 2 <= len(members):
-        return []
-    if len({evidence.block(name) for name in failed}) == 1 and slow_rail_switches(evidence):
-        return []
-    pairs = [result for result in evidence.results if len(result.members) == 2]
-    return [Blame(Cause.EVERY_NODE, tuple(failed), tuple(pairs), rails=common_rails(pairs))]
-
-
-def _uplink_blames(evidence: Evidence, uplinks: Uplinks) -> Iterator[Blame]:
-    def inside(blocks: Sequence[str]) -> tuple[str, ...]:
-        return tuple(sorted(name for name in evidence.cleared if evidence.block(name) in blocks))
-
-    for block, failures in uplinks.slow.items():
-        yield Blame(Cause.UPLINK, inside([block]), tuple(failures), (block,))
-    if uplinks.open and not uplinks.uneven:
-        blocks = tuple(sorted(uplinks.open))
-        failures = list({id(result): result for found in uplinks.open.values() for result in found}.values())
-        yield Blame(Cause.ONE_OF_THE_UPLINKS, inside(blocks), tuple(failures), blocks)
-    yield from _behind_an_unnamed_uplink(evidence)
-
-
-def _behind_an_unnamed_uplink(evidence: Evidence) -> Iterator[Blame]:
-    """Without labels: nodes that failed with good partners, and then passed with each other."""
-    failures = {
-        result.members[0]: result
-        for result in evidence.results
-        if result.purpose is Purpose.PAIR
-        and not result.good
-        and not evidence.blocks(result)
-        and evidence.cleared.issuperset(result.members)
-        and all(result.looped.get(name) for name in result.members)
-    }
-    if len(failures) < 2:
-        return
-    # When nearly no group passed, the accused are merely the side that their partners were not on.
-    screens = [result for result in evidence.results if result.purpose is Purpose.SCREEN]
-    minority = sum(result.passed for result in screens) * 4 >= len(screens)
-    cause = Cause.UPLINK if minority else Cause.ONE_OF_THE_UPLINKS
-    yield Blame(cause, tuple(sorted(failures)), tuple(failures.values()))
+    pairs = [result for result in evidence.results if result.purpose is Purpose.PAIR and not result.passed]
+    return [Blame(Cause.EVERY_NODE, tuple(failed), tuple(pairs), rails=steady_rails(pairs))]
 
 
 def _node_blames(evidence: Evidence, suspects: Sequence[str]) -> Iterator[Blame]:
     accused = {name: found for name in suspects if (found := evidence.accusations(name))}
-    switches = alike_on_one_rail({n: found for n, found in accused.items() if evidence.block(n) is None})
+    switches = list(unlabelled_switches({n: f for n, f in accused.items() if evidence.block(n) is None}))
     yield from switches
     behind_a_switch = {name for blame in switches for name in blame.nodes}
-    block_sizes = Counter(member.block for member in evidence.fleet.members.values())
+    sizes = Counter(member.block for member in evidence.fleet.members.values())
+    passing = {evidence.block(name) for name in evidence.cleared}
+
+    def convicts(name: str, accusations: Sequence[Result]) -> bool:
+        block, fails_alone = evidence.block(name), evidence.looped(name) is False
+        # Failing by itself stands in for a partner, but only where there was none to be had.
+        if not evidence.enough(name) and not (fails_alone and len(accusations) >= len(evidence.cleared)):
+            return False
+        if any(map(evidence.is_local, accusations)):
+            return True
+        # With no good node in its block, a slow switch there would look just the same.
+        if block is not None and sizes[block] > 1 and block not in passing:
+            return False
+        steady = not evidence.wavering and not any(result.good for result in accusations)
+        return fails_alone or (steady and bool(steady_rails(accusations)))
+
+    convicted = {n for n, found in accused.items() if n not in behind_a_switch and convicts(n, found)}
     for name in suspects:
-        if name in behind_a_switch:
-            continue
-        block, accusations = evidence.block(name), accused.get(name, [])
-        blocks = (block,) if block else ()
-        if accusations and _convicts(evidence, name, accusations, block_sizes[block]):
-            yield Blame(Cause.NODE, (name,), tuple(accusations), blocks, common_rails(accusations))
-        elif failed := _failures_of_its_own(evidence, name):
-            yield Blame(Cause.NODE_OR_SWITCH, (name,), tuple(failed), blocks, common_rails(failed))
+        blocks = tuple(filter(None, [evidence.block(name)]))
+        if name in convicted:
+            yield Blame(Cause.NODE, (name,), tuple(accused[name]), blocks, common_rails(accused[name]))
+        elif name not in behind_a_switch and (failed := _failures_of_its_own(evidence, name, convicted)):
+            yield Blame(Cause.NODE_OR_SWITCH, (name,), tuple(failed), blocks, steady_rails(failed))
 
 
-def _convicts(evidence: Evidence, name: str, accusations: Sequence[Result], block_size: int) -> bool:
-    fails_alone = evidence.looped(name) is False
-    # Failing by itself stands in for the second partner, but only where there was none to be had.
-    if len(accusations) < 2 and not (fails_alone and len(evidence.cleared) < 2):
-        return False
-    if any(map(evidence.is_local, accusations)):
-        return True
-    if accusations[0].crashed:
-        return fails_alone or evidence.block(name) is None
-    # No good partner from its own block: a slow switch there would look just the same.
-    if evidence.block(name) is not None and block_size > 1:
-        return False
-    return fails_alone or bool(common_rails(accusations))
-
-
-def _failures_of_its_own(evidence: Evidence, name: str) -> list[Result]:
-    """Repeated failures alone or in pairs that no other node accounts for."""
+def _failures_of_its_own(evidence: Evidence, name: str, convicted: set[str]) -> list[Result]:
+    """Repeated failures, alone or in pairs, that no other node accounts for."""
     members = evidence.fleet.members
-    failed = [r for r in evidence.of[name] if len(r.members) <= 2 and not r.good and r.bad >= 2]
     return [
         result
-        for result in failed
-        if not any(
-            other not in members or members[other].faulty or len(evidence.accusations(other)) >= 2
-            for other in result.members
-            if other != name
+        for result in evidence.of[name]
+        if result.purpose in (Purpose.PAIR, Purpose.LOOPBACK)
+        and result.bad >= 2
+        and not (result.good and evidence.wavering)
+        and not any(
+            other not in members or members[other].faulty or other in convicted for other in result.members
         )
     ]
 
 
-def _struck(evidence: Evidence, blames: Sequence[Blame], uplinks: Uplinks) -> Iterator[str]:
+def _struck(evidence: Evidence, blames: Sequence[Blame], *, uneven: bool) -> Iterator[str]:
     explained = {name for blame in blames for name in blame.nodes}
     explained |= {name for name, member in evidence.fleet.members.items() if member.faulty}
     for result in evidence.results:
-        on_uneven_paths = uplinks.uneven and not evidence.is_local(result)
+        on_uneven_paths = uneven and not evidence.is_local(result)
         if result.bad and explained.isdisjoint(result.members) and not on_uneven_paths:
             yield from result.members
-    # A convicted node that was fast at times must not be released by one lucky try.
+    # An accused node that was fast at times must not be released by one lucky try.
     for blame in blames:
-        if blame.cause is Cause.NODE and any(result.mixed for result in evidence.of[blame.nodes[0]]):
-            yield blame.nodes[0]
+        if blame.cause in (Cause.NODE, Cause.NODE_OR_SWITCH):
+            yield from (name for name in blame.nodes if any(result.mixed for result in evidence.of[name]))

@@ -2,9 +2,17 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from functools import cached_property
+from statistics import median
 
 from trainready.api.trial import Purpose
 from trainready.search.model import Fleet, Result
+
+# A failure this close to the usual pass is noise around a floor that the whole fleet barely meets.
+MARGINAL = 0.92
+WAVERING_PAIRS = 3
+NODES_FOR_A_SHARED_CAUSE = 3
+TINY_FLEET = 8
 
 
 class Evidence:
@@ -12,55 +20,131 @@ class Evidence:
         self.fleet = fleet
         self.results = list(results)
         self.of: dict[str, list[Result]] = defaultdict(list)
-        self.cleared: set[str] = set()
+        self._block = {name: member.block for name, member in fleet.members.items()}
+        self._blocks: dict[int, frozenset[str]] = {}
+        self._pairs: dict[str, list[Result]] = {}
         for result in self.results:
+            paired = result.purpose is Purpose.PAIR
             for name in result.members:
-                if name in fleet.members:
+                if name in self._block:
                     self.of[name].append(result)
-                    if self._clears(result, name):
-                        self.cleared.add(name)
+                    if paired:
+                        self._pairs.setdefault(name, []).append(result)
+        self.cleared = {
+            name
+            for result in self.results
+            if result.passed
+            for name in result.members
+            if self._clears(result, name)
+        }
 
     def _clears(self, result: Result, name: str) -> bool:
-        member = self.fleet.members[name]
-        if not result.passed or member.faulty or name in result.unsettled:
+        member = self.fleet.members.get(name)
+        if member is None or member.faulty or name in result.unsettled:
             return False
+        if self.fleet.oversubscribed and result.lenient:
+            failed_at_home = any(self.is_local(other) and not other.passed for other in self.of[name])
+            return not failed_at_home or self._only_its_partners_fail(name)
         # A second dip in recent runs may be a node that is slow half the time. A long pair will tell.
-        return not (result.purpose is Purpose.SCREEN and result.bad and member.strikes)
+        return not (member.strikes and result.purpose is Purpose.SCREEN and result.bad)
+
+    def _only_its_partners_fail(self, name: str) -> bool:
+        members = self.fleet.members
+        partners = [result.partner_of(name) for result in self.pairs(name) if not result.passed]
+        at_fault = (self.looped(p) is False or (p in members and members[p].faulty) for p in partners)
+        return bool(self.looped(name) and partners and all(at_fault))
+
+    def clear_by_loopback(self) -> None:
+        """In a fleet too small to hold a good pair: clear a node whose every partner fails by itself."""
+        if not self.cleared and len(self.of) <= TINY_FLEET:
+            self.cleared = {name for name in self.suspects() if self._only_its_partners_fail(name)}
+
+    def trusted(self, name: str) -> bool:
+        """Cleared in this run, or in an earlier one with no failed pair since."""
+        member = self.fleet.members.get(name)
+        earlier = member is not None and not (member.subject or member.faulty or self.pairs(name))
+        return earlier or name in self.cleared
 
     def block(self, name: str) -> str | None:
-        member = self.fleet.members.get(name)
-        return member.block if member else None
+        return self._block.get(name)
 
-    def blocks(self, result: Result) -> set[str]:
-        return {block for name in result.members if (block := self.block(name)) is not None}
+    def blocks(self, result: Result) -> frozenset[str]:
+        if id(result) not in self._blocks:
+            self._blocks[id(result)] = frozenset(filter(None, map(self._block.get, result.members)))
+        return self._blocks[id(result)]
 
     def is_local(self, result: Result) -> bool:
         """Whether all members are known to share a block, so that no uplink was involved."""
-        first = self.block(result.members[0])
-        return first is not None and all(self.block(name) == first for name in result.members)
+        return len(self.blocks(result)) == 1 and all(map(self._block.get, result.members))
 
     def suspects(self) -> list[str]:
         """Nodes that were tested and are neither cleared nor already known to be faulty."""
-        return sorted(n for n in self.of if n not in self.cleared and not self.fleet.members[n].faulty)
+        return sorted(name for name in self.of.keys() - self.cleared if not self.fleet.members[name].faulty)
 
     def pairs(self, name: str) -> list[Result]:
-        return [result for result in self.of.get(name, ()) if len(result.members) == 2]
+        return self._pairs.get(name, [])
+
+    @cached_property
+    def _usual_level(self) -> float | None:
+        levels = [r.level for r in self.results if r.passed and r.level and not r.lenient]
+        return median(levels) if levels else None
+
+    def marginal(self, result: Result) -> bool:
+        usual, level = self._usual_level, result.slow_level
+        return not result.crashed and usual is not None and level is not None and level > MARGINAL * usual
+
+    @cached_property
+    def failing_together(self) -> list[str]:
+        """Most of the fleet, if it failed in pairs and nothing did clearly better. Otherwise empty."""
+        failed = [name for name in self.suspects() if self.pairs(name)]
+        # Only a few idle nodes of a large fleet say nothing about all nodes.
+        if len(failed) < NODES_FOR_A_SHARED_CAUSE or len(failed) * 2 <= len(self.fleet.members):
+            return []
+        failures = [result for result in self.results if not result.passed]
+        return failed if not self.cleared or sum(map(self.marginal, failures)) * 2 > len(failures) else []
+
+    def telling(self, result: Result) -> bool:
+        """A failure that neither one dip nor noise explains."""
+        return result.bad >= 2 and not self.marginal(result)
 
     def accusations(self, name: str) -> list[Result]:
         """Its failed pairs with partners that passed: one for each partner, all with the same symptom."""
         failed = {
-            result.partner_of(name): result
+            partner: result
             for result in self.pairs(name)
-            if not result.passed and result.bad >= 2 and result.partner_of(name) in self.cleared
+            if self.telling(result)
+            and (partner := result.partner_of(name)) in self.cleared
+            and result.looped.get(partner, True)
         }
         crashed = [result for result in failed.values() if result.crashed]
         slow = [result for result in failed.values() if not result.crashed]
         return max(slow, crashed, key=len)
 
+    def enough(self, name: str) -> bool:
+        """Two accusations. Three if the last was fast at times: an unsteady partner would look the same."""
+        found = self.accusations(name)
+        unsteady = bool(found and found[-1].good) and len(self.cleared) > 2
+        return len(found) >= (3 if unsteady else 2)
+
     def looped(self, name: str) -> bool | None:
         """Whether it passes through its own NICs alone. One failure counts, as each is a repeated step."""
         seen = [result.looped[name] for result in self.of.get(name, ()) if name in result.looped]
         return all(seen) if seen else None
+
+    @cached_property
+    def wavering(self) -> list[Result]:
+        """Pairs that may cross blocks and were slow at times, though both loop well. None if few."""
+        found = [
+            result
+            for result in self.results
+            if result.purpose is Purpose.PAIR
+            and result.good
+            and self.telling(result)
+            and not self.is_local(result)
+            and all(map(self.looped, result.members))
+        ]
+        suspects = {result.members[0] for result in found}
+        return found if len(suspects) >= WAVERING_PAIRS else []
 
 
 def common_rails(results: Sequence[Result]) -> tuple[int, ...]:
@@ -68,3 +152,9 @@ def common_rails(results: Sequence[Result]) -> tuple[int, ...]:
     naming = [result for result in results if result.slow_rails]
     counts = Counter(rail for result in naming for rail in result.slow_rails)
     return tuple(sorted(rail for rail, count in counts.items() if count * 2 > len(naming)))
+
+
+def steady_rails(results: Sequence[Result]) -> tuple[int, ...]:
+    """The rails that were slow in most of the results. One dip in one job names none."""
+    counts = Counter(rail for result in results for rail in result.slow_rails)
+    return tuple(sorted(rail for rail, count in counts.items() if count * 2 > len(results)))

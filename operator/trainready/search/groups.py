@@ -2,15 +2,18 @@
 
 import heapq
 import random
+from collections import Counter, defaultdict, deque
 from collections.abc import Mapping, Sequence
-from itertools import zip_longest
+from itertools import islice, zip_longest
 
 from trainready.api.trial import Purpose
 from trainready.search.evidence import Evidence
 from trainready.search.model import Group
-from trainready.search.switches import Uplinks
+from trainready.search.uplinks import SLOW_TRIES_TO_CONVICT, Uplinks, failed_tries
 
 MAX_GROUPS_PER_UPLINK = 8
+GROUPS_FOR_A_SECOND_LOOK = 2
+FAR_ENDS_CONSIDERED = 16
 
 
 def _cut(names: Sequence[str], size: int) -> list[list[str]]:
@@ -32,45 +35,64 @@ def screening_groups(
     A node left over is in no group: the next round finds it a partner that has passed.
     """
     rest = {block: list(names) for block, names in by_block.items()}
-    rings = []
+    sides: list[tuple[list[str], list[str]]] = []
     if across_blocks:
         halves = {block: _cut(names, size // 2) for block, names in rest.items() if block is not None}
         queue = [(-len(pieces), rng.random(), block) for block, pieces in halves.items()]
         heapq.heapify(queue)
         while len(queue) > 1:
             blocks = heapq.heappop(queue)[2], heapq.heappop(queue)[2]
-            rings.append(_alternate(*(halves[block].pop() for block in blocks)))
+            sides.append((halves[blocks[0]].pop(), halves[blocks[1]].pop()))
             for block in blocks:
                 if halves[block]:
                     heapq.heappush(queue, (-len(halves[block]), rng.random(), block))
+        if sides and queue and len(by_block[last := queue[0][2]]) <= size // 2:
+            # An odd block out would leave its uplink untried, so the largest of three sides goes both ways.
+            one, other, largest = sorted((*sides[-1], halves[last][0]), key=len)
+            if len(largest) > 1:
+                sides[-1:] = [(one, largest[::2]), (other, largest[1::2])]
+                halves[last] = []
         rest.update({block: [name for piece in pieces for name in piece] for block, pieces in halves.items()})
+    rings = [_alternate(*both) for both in sides]
     rings += [tuple(piece) for names in rest.values() for piece in _cut(names, size)]
     return [Group(Purpose.SCREEN, ring) for ring in rings if len(ring) > 1]
 
 
 def uplink_groups(
-    evidence: Evidence, uplinks: Uplinks, free: dict[str | None, list[str]], started: Mapping[str | None, int]
+    evidence: Evidence, uplinks: Uplinks, free: dict[str, list[str]], started: Mapping[str | None, int]
 ) -> list[Group]:
-    """Each doubtful block against the blocks that it has met least. Takes its nodes out of `free`.
+    """Each doubtful block against sound blocks, or those it has met least. Takes its nodes out of `free`.
 
     `started` counts each block's nodes that this round has used already.
     """
     half = evidence.fleet.group_size // 2
-    met = {
-        block: [other for result in uplinks.tried.get(block, ()) for other in evidence.blocks(result)]
-        for block in uplinks.to_test
-    }
+    met: dict[str, Counter[str]] = defaultdict(Counter)
+    failed: dict[str, Counter[str]] = defaultdict(Counter)
+    for block in uplinks.to_test:
+        for result in uplinks.tried.get(block, ()):
+            met[block].update(evidence.blocks(result))
+            failed[block].update(dict.fromkeys(evidence.blocks(result), failed_tries([result])))
+    blame = {block: failed_tries(uplinks.tried.get(block, ())) for block in free}
+    able = (block for block, names in free.items() if names and block not in uplinks.slow)
+    ends = deque(sorted(able, key=lambda b: (b not in uplinks.sound, blame[b], b)))
     groups = []
     for turn in range(MAX_GROUPS_PER_UPLINK):
         for block in uplinks.to_test:
-            others = [b for b, names in free.items() if names and b not in (None, block, *uplinks.slow)]
-            if not free.get(block) or not others:
+            most = GROUPS_FOR_A_SECOND_LOOK if block in uplinks.sound else MAX_GROUPS_PER_UPLINK
+            if not free.get(block) or started.get(block, 0) >= (most - turn) * half:
                 continue
-            if started.get(block, 0) + turn * half >= MAX_GROUPS_PER_UPLINK * half:
+            others = (b for b in ends if b != block and failed[block][b] < SLOW_TRIES_TO_CONVICT)
+            other = min(
+                islice(others, FAR_ENDS_CONSIDERED),
+                key=lambda b: (b not in uplinks.sound, met[block][b], blame[b]),
+                default=None,
+            )
+            if other is None:
                 continue
-            other = min(others, key=lambda b: (met[block].count(b or ""), b not in uplinks.sound, b))
-            met[block].append(other or "")
+            met[block][other] += 1
             count = min(half, len(free[block]), len(free[other]))
-            ends = [[free[b].pop() for _ in range(count)] for b in (block, other)]
-            groups.append(Group(Purpose.UPLINK, _alternate(*ends), stress=True))
+            sides = [[free[b].pop() for _ in range(count)] for b in (block, other)]
+            groups.append(Group(Purpose.UPLINK, _alternate(*sides), stress=True))
+            for spent in (b for b in (block, other) if not free[b]):
+                ends.remove(spent)
     return groups

@@ -60,6 +60,10 @@ class Result:
     unsettled: frozenset[str] = frozenset()
     """Members that a pass does not clear, because a step of their own needs repeating."""
     job: str = ""
+    level: float | None = None
+    """The best try, as a multiple of the floor inside a block."""
+    slow_level: float | None = None
+    """The same for the best of the slow tries."""
 
     @property
     def bad(self) -> int:
@@ -69,6 +73,11 @@ class Result:
     def passed(self) -> bool:
         """One bad try among good ones is a dip, which healthy nodes have too."""
         return self.good > 0 and self.bad <= 1
+
+    @property
+    def lenient(self) -> bool:
+        """Passed only by the lower floor of an oversubscribed uplink, which a slow NIC may reach too."""
+        return self.passed and self.level is not None and self.level < 1
 
     @property
     def mixed(self) -> bool:
@@ -85,9 +94,10 @@ class Result:
 class Cause(Enum):
     NODE = auto()
     RAIL_SWITCH = auto()
+    """With no rails, the block's switches as a whole."""
     UPLINK = auto()
     EVERY_NODE = auto()
-    """Nothing passed, so the cause is something that all nodes share."""
+    """Nothing passed by a clear margin, so the cause is something that all nodes share."""
     NODE_OR_SWITCH = auto()
     ONE_OF_THE_UPLINKS = auto()
 
