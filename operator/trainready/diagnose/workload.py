@@ -1,0 +1,174 @@
+"""The formats that hold a job's own evidence: traces, step times, training logs and GPU samples."""
+
+import json
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, Generic, Protocol, TypeVar
+
+from trainready.diagnose import workload_facts as facts
+from trainready.diagnose.format import Chunk, Cited, Context, Document, Evidence, Format, Unreadable
+from trainready.diagnose.workload_bundle import all_steps, bundle_sections
+from trainready.facts.samples import GpuSamples
+from trainready.facts.steps import StepTimes, TrainingLog
+from trainready.facts.trace import Trace
+from trainready.parsers import dcgm, smi_samples
+from trainready.parsers.gpu_series import Collector
+from trainready.parsers.step_times import StepTimesReader, starts_table
+from trainready.parsers.trace import TraceReader, TraceTooOdd
+from trainready.parsers.trainlog import TrainingLogReader
+from trainready.rules.sighting import SAMPLE_DCGM, Place, Sighting, unmeasured
+from trainready.rules.steps import assess_steps
+from trainready.rules.traces import assess_traces
+from trainready.rules.utilisation import Sampled, assess_samples
+
+__all__ = ["DCGM", "FORMATS", "bundle_sections"]
+
+MAX_ANSWER = 64 * 2**20
+T_co = TypeVar("T_co", covariant=True)
+
+
+class _LineParser(Protocol[T_co]):
+    def feed(self, number: int, line: str) -> None: ...
+
+    def finish(self) -> T_co | None: ...
+
+
+class _ByLine(Generic[T_co]):
+    def __init__(self, parser: Callable[[], _LineParser[T_co]], *, prefixed: bool = False) -> None:
+        self._parser, self._prefixed = parser(), prefixed
+
+    def feed(self, chunk: Chunk) -> None:
+        text = chunk.prefixed if self._prefixed else chunk.text
+        for number, line in enumerate(text.split("\n"), chunk.first):
+            if line and "NCCL INFO" not in line:  # Nearly all of a large log.
+                self._parser.feed(number, line)
+
+    def finish(self) -> T_co | None:
+        return self._parser.finish()
+
+
+class _Trace:
+    def __init__(self) -> None:
+        self._reader = TraceReader()
+
+    def feed(self, chunk: Chunk) -> None:
+        try:
+            self._reader.feed(chunk.text)
+        except TraceTooOdd as error:
+            raise Unreadable(str(error)) from None
+
+    def finish(self) -> Trace | None:
+        return self._reader.finish()
+
+
+class _SavedAnswer:
+    """An answer of Prometheus's query API, saved to a file."""
+
+    def __init__(self) -> None:
+        self._text = ""
+
+    def feed(self, chunk: Chunk) -> None:
+        self._text += chunk.text
+        if len(self._text) > MAX_ANSWER:
+            raise Unreadable(f"Prometheus's answer is over the limit of {MAX_ANSWER >> 20} MiB")
+
+    def finish(self) -> GpuSamples | None:
+        collector = Collector()
+        try:
+            dcgm.add_answer(collector, json.loads(self._text))
+        except (ValueError, RecursionError):
+            raise Unreadable("Prometheus's answer is cut short, or not JSON") from None
+        return collector.finish("prometheus", sort_fields=True)
+
+
+def _is_trace(chunk: Chunk) -> bool:
+    text = chunk.text
+    if re.match(r"\s{0,99}\[\s{0,99}\{", text):
+        return '"ph"' in text and '"ts"' in text
+    return '"traceEvents"' in text or (text.lstrip()[:1] == "{" and '"deviceProperties"' in text)
+
+
+def _is_answer(chunk: Chunk) -> bool:
+    return chunk.text.lstrip()[:1] == "{" and '"resultType"' in chunk.text[:999] and '"DCGM_' in chunk.text
+
+
+def _is_training_log(chunk: Chunk) -> bool:
+    marks = ("elapsed time per iteration", "train_step_timing", "SamplesPerSec=", "iter time (s):")
+    return any(mark in chunk.text for mark in (*marks, " tps: ", " wps: "))
+
+
+def _is_step_table(chunk: Chunk) -> bool:
+    """A header has no literal to look for, so only the start of a file is searched."""
+    return chunk.first == 1 and any(
+        starts_table(line) for line in chunk.text.split("\n") if "NCCL" not in line
+    )
+
+
+def _is_exporter(chunk: Chunk) -> bool:
+    return "DCGM_" in chunk.text and bool(dcgm.SAMPLE.search(chunk.text))
+
+
+def _is_dcgmi(chunk: Chunk) -> bool:
+    text = chunk.text
+    return ("Entity " in text or "# GPU" in text) and bool(dcgm.DMON_HEADER.search(text))
+
+
+def _is_smi(chunk: Chunk) -> bool:
+    text = chunk.text
+    return (
+        "utilization.gpu" in text
+        or "_reasons." in text
+        or (" gpu  " in text and bool(smi_samples.DMON_HEADER.search(text)))
+        or (" %\n" in text and len(smi_samples.BARE_ROW.findall(text)) >= 4)
+    )
+
+
+def _cited(sightings: Iterable[Sighting]) -> list[Cited]:
+    return [Cited(s.finding, tuple(Evidence(*place) for place in s.places), s.ranks) for s in sightings]
+
+
+def _judge_traces(documents: Sequence[Document[Trace]], context: Context) -> list[Cited]:
+    traces = [(each.path, replace(each.value, host=each.value.host or each.node)) for each in documents]
+    return _cited(assess_traces(traces, context.rank_hosts))
+
+
+def _judge_steps(documents: Sequence[Document[Any]], context: Context) -> list[Cited]:
+    """Tables and logs are judged apart: they time the same steps, but not by the same clock."""
+    found = [assess_steps(all_steps(documents, kind, context)) for kind in (StepTimes, TrainingLog)]
+    tables, logs = found
+    said = {sighting.finding.reason for sighting in tables}
+    return _cited([*tables, *(sighting for sighting in logs if sighting.finding.reason not in said)])
+
+
+def _judge_samples(documents: Sequence[Document[GpuSamples]], context: Context) -> list[Cited]:
+    gpus = [Sampled(each.path, gpu.host or each.node, gpu) for each in documents for gpu in each.value.gpus]
+    if not gpus:
+        place = Place(documents[0].path, None, "no GPU")
+        return _cited([unmeasured("The samples are of no GPU.", SAMPLE_DCGM, place)])
+    return _cited(assess_samples(gpus))
+
+
+DCGM: Format[GpuSamples] = Format(
+    "dcgm", _is_exporter, partial(_ByLine, dcgm.ExporterReader), facts.of_dcgm, _judge_samples
+)
+FORMATS: tuple[Format[Any], ...] = (
+    Format("trace", _is_trace, _Trace, facts.of_trace, _judge_traces, whole_file=True),
+    Format("dcgm", _is_answer, _SavedAnswer, facts.of_dcgm, _judge_samples, whole_file=True),
+    Format(
+        "trainlog",
+        _is_training_log,
+        partial(_ByLine, TrainingLogReader, prefixed=True),
+        facts.of_training_log,
+        _judge_steps,
+    ),
+    Format(
+        "step-times", _is_step_table, partial(_ByLine, StepTimesReader), facts.of_step_times, _judge_steps
+    ),
+    DCGM,
+    Format("dcgm", _is_dcgmi, partial(_ByLine, dcgm.DmonReader), facts.of_dcgm, _judge_samples),
+    Format(
+        "nvidia-smi", _is_smi, partial(_ByLine, smi_samples.SmiSamplesReader), facts.of_smi, _judge_samples
+    ),
+)

@@ -1,0 +1,91 @@
+"""What is known of a job, and how people write its numbers."""
+
+import re
+from dataclasses import dataclass, fields, replace
+
+_NUMBER = r"(\d+(?:\.\d*)?|\.\d+)(e[-+]?\d{1,2})?"
+_MULTIPLES = {"": 1, "k": 1e3, "m": 1e6, "b": 1e9, "g": 1e9, "t": 1e12}
+_SECONDS = {"": 1, "s": 1, "ms": 1e-3, "m": 60, "min": 60}
+
+
+class Refused(ValueError):
+    """The numbers give no MFU. The message says which to add or correct."""
+
+
+@dataclass(frozen=True)
+class Job:
+    """None means not known. Throughput and batch are the whole job's, unless the name says otherwise."""
+
+    gpu: str | None = None
+    peak_tflops: float | None = None
+    gpus: float | None = None
+    precision: str | None = None
+    params: float | None = None
+    active_params: float | None = None
+    lookup_params: float | None = None
+    """An input embedding that is not tied to the output. It is looked up, and costs no FLOPs."""
+    experts: float | None = None
+    layers: float | None = None
+    hidden: float | None = None
+    """The width of attention: heads times the size of each."""
+    vocab: float | None = None
+    seq: float | None = None
+    batch: float | None = None
+    step_time: float | None = None
+    tokens_per_second: float | None = None
+    tokens_per_gpu: float | None = None
+    samples_per_second: float | None = None
+    recompute: str | None = None
+    formula: str | None = None
+    kind: str | None = None
+    framework: str | None = None
+    """The one whose log gave the figures below."""
+    logged_steps: int | None = None
+    logged_tflops: float | None = None
+    logged_mfu: float | None = None
+    logged_peak: float | None = None
+
+    def over(self, other: "Job") -> "Job":
+        """This job, with its gaps filled from `other`."""
+        known = {field.name: getattr(self, field.name) for field in fields(self)}
+        return replace(other, **{name: value for name, value in known.items() if value is not None})
+
+
+def _read(flag: str, text: str, units: dict[str, float], example: str) -> float:
+    plain = text.strip().lower().replace("_", "")
+    if re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+(\.\d+)?", plain):
+        plain = plain.replace(",", "")
+    match = re.fullmatch(rf"{_NUMBER} ?([a-z%]*)", plain[:60], re.ASCII) if len(plain) <= 60 else None
+    value = float(match[1] + (match[2] or "")) * units.get(match[3], 0) if match else 0
+    if not 1e-9 < value < 1e18:
+        raise Refused(f"{flag} must be a positive number, such as {example}, not {text[:60]!r}")
+    return value
+
+
+def quantity(flag: str, text: str | None, example: str) -> float | None:
+    """7B, 238.3k, 238,300 or 7e9."""
+    return None if text is None else _read(flag, text, _MULTIPLES, example)
+
+
+def count(flag: str, text: str | None, example: str) -> float | None:
+    """A whole number. It takes no suffix, since 8k may mean 8000 or 8192."""
+    value = None if text is None else _read(flag, text, {"": 1}, example)
+    if value is not None and value != int(value):
+        raise Refused(f"{flag} must be a whole number, such as {example}, not {text!r}")
+    return value
+
+
+def duration(flag: str, text: str | None) -> float | None:
+    return None if text is None else _read(flag, text, _SECONDS, "1.2, 1.2s or 1200ms")
+
+
+def share(flag: str, text: str | None) -> float | None:
+    """0.41, 41% or 41."""
+    if text is None:
+        return None
+    value = _read(flag, text, {"": 1, "%": 0.01}, "0.41 or 41%")
+    if value > 1 and "%" not in text:
+        value /= 100
+    if value > 1:
+        raise Refused(f"{flag} is an MFU, such as 0.41 or 41%, and cannot be over 100%")
+    return value

@@ -1,0 +1,108 @@
+"""Reads DCGM's metrics: dcgm-exporter's text, Prometheus's answers and `dcgmi dmon`."""
+
+import re
+from collections.abc import Iterable, Mapping
+
+from trainready.facts.samples import GpuSamples, Metric
+from trainready.parsers.gpu_series import METRICS, Collector
+from trainready.parsers.lines import MAX_LINE, figure, whole
+
+SAMPLE = re.compile(
+    r"^[ \t]{0,16}(DCGM_(?:FI|EXP)_\w{1,80})(?:\{(.{0,4000})\})?[ \t]{1,99}([-+\dN]\S*)", re.MULTILINE
+)
+DMON_HEADER = re.compile(
+    r"^[ \t]{0,16}# ?(?:Entity|GPU(?:/Sw)?)((?:[ \t]{1,99}[A-Z][A-Z\d_]{1,60}){1,99})[ \t]{0,99}$",
+    re.MULTILINE,
+)
+_LABEL = re.compile(r'\b(\w{1,64})="([^"]{0,300})"')
+_EVENT_BITS = {"hw_slowdown": 0x8, "sw_thermal": 0x20, "hw_thermal": 0x40, "hw_power_brake": 0x80}
+_HOST_LABELS = ("kubernetes_node", "node", "Hostname", "hostname", "instance")
+QUERIED = (
+    *(name for name in METRICS if name.startswith("DCGM_")),
+    *("DCGM_EXP_XID_ERRORS_COUNT", "DCGM_EXP_CLOCK_EVENTS_COUNT"),
+)
+
+
+def add_series(
+    collector: Collector, name: str, labels: Mapping[str, str], values: Iterable[str], line: int = 0
+) -> None:
+    host = next((labels[label] for label in _HOST_LABELS if labels.get(label)), None)
+    index = labels.get("gpu", "")
+    key = (labels.get("UUID") if not host or not index else index) or index
+    gpu = collector.gpu(host, key, index, labels.get("modelName")) if key or not labels else None
+    collector.field(name)
+    for text in values:
+        collector.samples += 1
+        value = figure(text)
+        if name == "DCGM_EXP_XID_ERRORS_COUNT" and value:
+            collector.add(gpu, Metric.XID, whole(labels.get("xid", "")), line)
+        elif name == "DCGM_EXP_CLOCK_EVENTS_COUNT" and value:
+            collector.add(gpu, Metric.CLOCK_EVENTS, _EVENT_BITS.get(labels.get("clock_event", "")), line)
+        elif not (labels.get("GPU_I_ID") and METRICS.get(name) in (Metric.ENGINE, Metric.TENSOR)):
+            # A MIG instance's activity is a share of the whole GPU, and would read as idle.
+            collector.add(gpu, METRICS.get(name), value, line)
+
+
+def add_answer(collector: Collector, answer: object, name: str | None = None) -> bool:
+    """Adds the series in an answer of Prometheus's query API. False if it is no such answer."""
+    data = answer.get("data") if isinstance(answer, dict) else None
+    result = data.get("result") if isinstance(data, dict) else None
+    if not isinstance(result, list):
+        return False
+    for series in result:
+        if not isinstance(series, dict) or not isinstance(series.get("metric"), dict):
+            continue
+        labels = {key: str(value) for key, value in series["metric"].items()}
+        points = series.get("values") or [series.get("value")]
+        its_name = labels.get("__name__") or name or ""
+        if isinstance(points, list) and its_name.startswith("DCGM_") and name in (None, its_name):
+            values = (str(point[1]) for point in points if isinstance(point, list) and len(point) == 2)
+            add_series(collector, its_name, labels, values)
+    return True
+
+
+class ExporterReader:
+    """One scrape, or several in a row."""
+
+    def __init__(self) -> None:
+        self._collector = Collector()
+
+    def feed(self, number: int, line: str) -> None:
+        if "DCGM_" in line and (match := SAMPLE.match(line[: MAX_LINE + 200])):
+            add_series(self._collector, match[1], dict(_LABEL.findall(match[2] or "")), [match[3]], number)
+
+    def finish(self) -> GpuSamples | None:
+        return self._collector.finish("dcgm-exporter", sort_fields=True)
+
+
+class DmonReader:
+    def __init__(self) -> None:
+        self._collector = Collector()
+        self._columns: list[str] = []
+
+    def feed(self, number: int, line: str) -> None:
+        line = line[:MAX_LINE]
+        if "#" in line:
+            match = DMON_HEADER.match(line)
+            self._columns = match[1].split() if match else self._columns
+            return
+        cells = line.split()
+        if cells[:1] == ["GPU"]:
+            del cells[0]
+        if not self._columns or len(cells) != len(self._columns) + 1 or whole(cells[0]) is None:
+            return
+        values = [_dmon_figure(cell) for cell in cells[1:]]
+        if any(value is None and cell != "N/A" for value, cell in zip(values, cells[1:], strict=True)):
+            return
+        self._collector.samples += 1
+        gpu = self._collector.gpu(None, cells[0], cells[0])
+        for name, value in zip(self._columns, values, strict=True):
+            self._collector.field(name)
+            self._collector.add(gpu, METRICS.get(name), value, number)
+
+    def finish(self) -> GpuSamples | None:
+        return self._collector.finish("dcgmi dmon")
+
+
+def _dmon_figure(cell: str) -> float | None:
+    return int(cell, 16) if re.fullmatch(r"0x[\da-fA-F]{1,16}", cell) else figure(cell)

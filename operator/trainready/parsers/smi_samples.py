@@ -1,0 +1,97 @@
+"""Reads nvidia-smi's samples over time: `--query-gpu … --format=csv`, and `dmon`."""
+
+import re
+
+from trainready.facts.samples import GpuSamples, GpuSeries, Metric
+from trainready.findings import one_line
+from trainready.parsers.gpu_series import METRICS, Collector
+from trainready.parsers.lines import MAX_LINE, figure, whole
+from trainready.parsers.step_times import cell_figure, split_row
+
+DMON_HEADER = re.compile(
+    r"^[ \t]{0,16}#[ \t]{0,9}(?:(?:Date|Time)[ \t]{1,16}){0,2}gpu[ \t]{1,16}(?:pwr|sm|mclk|pviol|fb|sbecc)\b",
+    re.MULTILINE,
+)
+BARE_ROW = re.compile(
+    r"^[ \t]{0,8}(?:\d{4}/[\d/ :.]{14,24}, )?(?:(\d{1,2}), )?(\d{1,3}) %[ \t]{0,8}$", re.MULTILINE
+)
+QUERY_WORDS = ("utilization.gpu", "clocks_throttle_reasons.", "clocks_event_reasons.")
+CLOCK_EVENTS = {
+    "hw_slowdown": 0x8,
+    "sw_thermal_slowdown": 0x20,
+    "hw_thermal_slowdown": 0x40,
+    "hw_power_brake_slowdown": 0x80,
+    "sw_power_cap": 0x4,
+    "gpu_idle": 0x1,
+}
+_QUERY = re.compile(r"--query-gpu[= ][\"']?([\w.,]{1,2000})")
+_NAME = re.compile(r"\s{0,9}([a-z_][\w.]{0,80})(?: \[[^\]]{1,9}\])?\s{0,9}")
+_IDENTITIES = ("index", "uuid", "gpu_uuid", "pci.bus_id", "gpu_bus_id", "serial")
+
+
+class SmiSamplesReader:
+    def __init__(self) -> None:
+        self._collector = Collector()
+        self._columns: list[str] = []
+        self._delimiter: str | None = None
+        """None for dmon, whose cells are set apart by spaces."""
+        self._tool = "nvidia-smi --query-gpu"
+
+    def feed(self, number: int, line: str) -> None:
+        line = line[:MAX_LINE]
+        if any(word in line for word in QUERY_WORDS):
+            self._query_header(line)
+        elif "#" in line:
+            if DMON_HEADER.match(line):
+                self._columns, self._delimiter = line.replace("#", " ").split(), None
+                self._tool = "nvidia-smi dmon"
+        elif self._columns:
+            cells = split_row(line, self._delimiter) if self._delimiter else line.split()
+            if len(cells) == len(self._columns):
+                self._row(number, dict(zip(self._columns, map(str.strip, cells), strict=True)))
+        elif match := BARE_ROW.match(line):
+            self._row(number, {"index": match[1] or "", "utilization.gpu": match[2]})
+
+    def _query_header(self, line: str) -> None:
+        """The header, or the command itself, which tells the columns of a capture with `noheader`."""
+        if query := _QUERY.search(line):
+            self._columns, self._delimiter = query[1].split(","), ","
+            return
+        delimiter = max(",;\t", key=line.count)
+        names = [_NAME.fullmatch(cell) for cell in split_row(line, delimiter)]
+        if all(names):
+            self._columns, self._delimiter = [name[1] for name in names if name], delimiter
+
+    def _row(self, number: int, row: dict[str, str]) -> None:
+        index = row.get("index", row.get("gpu", ""))
+        values = {METRICS[name]: cell_figure(cell)[0] for name, cell in row.items() if name in METRICS}
+        values[Metric.CLOCK_EVENTS] = _clock_events(row)
+        if (index and whole(index) is None) or all(value is None for value in values.values()):
+            return
+        key = index or next((row[name] for name in _IDENTITIES if row.get(name)), "")
+        host = row.get("hostname") or row.get("host") or row.get("node")
+        gpu: GpuSeries | None = self._collector.gpu(host, key, index, row.get("name") or row.get("gpu_name"))
+        if not self._collector.samples or row.get("driver_version"):
+            self._collector.driver = one_line(row.get("driver_version", ""), 64) or None
+            for name in row:
+                self._collector.field(name)
+        self._collector.samples += 1
+        for metric, value in values.items():
+            self._collector.add(gpu, metric, value, number)
+
+    def finish(self) -> GpuSamples | None:
+        return self._collector.finish(self._tool)
+
+
+def _clock_events(row: dict[str, str]) -> int | None:
+    masks = []
+    for name, cell in row.items():
+        if name == "tviol" and (violated := figure(cell)) is not None:
+            masks.append(CLOCK_EVENTS["sw_thermal_slowdown"] if violated else 0)
+        elif "_reasons." in name:
+            reason = name.partition(".")[2]
+            if reason == "active" and re.fullmatch(r"0x[\da-fA-F]{1,16}", cell):
+                masks.append(int(cell, 16))
+            elif cell in ("Active", "Not Active"):
+                masks.append(CLOCK_EVENTS.get(reason, 0) if cell == "Active" else 0)
+    return sum(1 << bit for bit in range(16) if any(mask >> bit & 1 for mask in masks)) if masks else None

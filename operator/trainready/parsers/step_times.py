@@ -1,0 +1,150 @@
+"""Reads per-rank step times, as CSV in any dialect or as JSON lines."""
+
+import csv
+import json
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import lru_cache
+
+from trainready.facts.steps import Step, StepTimes
+from trainready.findings import one_line
+from trainready.parsers.lines import MAX_LINE
+from trainready.parsers.step_columns import SECONDS, Layout, layout_of
+from trainready.parsers.thinning import Thinned, amount, clock
+
+_HEADER_HINT = re.compile(r"step|iter|rank", re.IGNORECASE)
+_NUMBER_CELL = re.compile(r"(?:^|[,;\t|])[ \"]{0,9}-?\d")
+_WITH_UNIT = re.compile(r"([\d.,eE+-]{1,40}) ?([a-zA-Z%/]{0,12})", re.ASCII)
+_WHOLE = re.compile(r"(?:rank|gpu|cuda:)?[ _-]?(\d{1,12})(?:[.,]0+)?", re.ASCII | re.IGNORECASE)
+_TIMES = ("seconds", "wait", "compute", "collective")
+_MEASURES = (*_TIMES, "mfu", "tflops", "tokens", "tokens_per_gpu", "samples")
+
+
+def split_row(line: str, delimiter: str) -> list[str]:
+    if '"' not in line:
+        return line.split(delimiter)
+    try:
+        return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+    except csv.Error:
+        return []
+
+
+def cell_figure(cell: str) -> tuple[float | None, str]:
+    """A number with either decimal mark, and any unit after it."""
+    if not (match := _WITH_UNIT.fullmatch(cell.strip())):
+        return None, ""
+    text = match[1]
+    if "," in text:
+        grouped = text.rfind(".") > text.rfind(",") or text.count(",") > 1
+        text = text.replace(",", "") if grouped else text.replace(".", "").replace(",", ".")
+    return amount(text), match[2]
+
+
+@lru_cache(maxsize=64)
+def _layout(names: tuple[str, ...]) -> Layout | None:
+    return layout_of(names)
+
+
+def _header(line: str) -> tuple[Layout, str, int] | None:
+    if not _HEADER_HINT.search(line) or _NUMBER_CELL.search(line) or "{" in line:
+        return None
+    delimiter = max(";\t,|", key=line.count)
+    names = split_row(line, delimiter)
+    layout = _layout(tuple(names)) if len(names) > 1 else None
+    return (layout, delimiter, len(names)) if layout else None
+
+
+def _record(line: str) -> tuple[Layout, list[str]] | None:
+    """A JSON object, after any logger's prefix. One level of nesting is flattened."""
+    start, end = line.find('{"'), line.rfind("}")
+    if not 0 <= start < end or not _HEADER_HINT.search(line):
+        return None
+    try:
+        record = json.loads(line[start : end + 1])
+    except (ValueError, RecursionError):
+        return None
+    flat: dict[str, object] = {}
+    for name, value in record.items():
+        flat |= value if isinstance(value, dict) else {name: value}
+    layout = _layout(tuple(flat))
+    return (layout, ["" if value is None else str(value) for value in flat.values()]) if layout else None
+
+
+def starts_table(line: str) -> bool:
+    line = line[:MAX_LINE]
+    return bool(_header(line) or _record(line))
+
+
+class StepTimesReader:
+    def __init__(self) -> None:
+        self._table: tuple[Layout, str, int] | None = None
+        self._steps = Thinned()
+        self._columns: dict[str, str] = {}
+        self._bare_uptime = False
+
+    def feed(self, number: int, line: str) -> None:
+        line = line[: MAX_LINE * 4]
+        if "{" in line:
+            if record := _record(line):
+                self._row(number, *record)
+        elif header := _header(line):
+            self._table = header
+        elif self._table:
+            layout, delimiter, width = self._table
+            if len(cells := split_row(line, delimiter)) == width:
+                self._row(number, layout, cells)
+
+    def _row(self, number: int, layout: Layout, cells: Sequence[str]) -> None:
+        step = Step(number)
+        usual = next((c.unit for name in _TIMES if (c := layout.columns.get(name)) and c.unit), 1.0)
+        for name, column in layout.columns.items():
+            cell = cells[column.index].strip()
+            if name in ("step", "rank"):
+                if match := _WHOLE.fullmatch(cell):
+                    setattr(step, name, int(match[1]))
+                elif cell:
+                    return  # Another table's row, or a torn one.
+            elif name in ("node", "job"):
+                setattr(step, name, sys.intern(one_line(cell, 253)) or None)
+            elif name == "clock" and (moment := clock(cell)) is not None:
+                step.clock = moment
+            else:
+                value, unit = cell_figure(cell)
+                if value is not None and name in (*_TIMES, "uptime", "clock"):
+                    scale = SECONDS.get(unit) or column.unit
+                    self._bare_uptime |= name == "uptime" and not scale
+                    value *= scale or (usual if name in _TIMES else 1)
+                setattr(step, name, value)
+        if step.seconds and step.seconds > 1e8:  # A column named "time" that holds the time of day.
+            step.clock, step.seconds = step.seconds, None
+        steps = [step]
+        if layout.per_rank:
+            times = ((rank, cell_figure(cells[c.index])[0], c.unit) for rank, c in layout.per_rank.items())
+            steps = [replace(step, rank=rank, seconds=t * (unit or 1)) for rank, t, unit in times if t]
+        for each in steps:
+            if any(getattr(each, name) for name in _MEASURES):
+                self._steps.add(each)
+                if len(self._columns) < len(layout.columns):
+                    self._columns |= {name: column.name for name, column in layout.columns.items()}
+
+    def finish(self) -> StepTimes | None:
+        steps = self._steps.kept
+        if not steps:
+            return None
+        longest = max(step.uptime or 0 for step in steps)
+        # No node is up for years, so the size of a bare number tells its unit.
+        uptime = 1 if not self._bare_uptime or longest > 20_000 else 3600 if longest > 200 else 86400
+        mfu = 100 if max(step.mfu or 0 for step in steps) <= 1 else 1
+        for step in steps:
+            step.uptime = step.uptime and step.uptime * uptime
+            step.mfu = step.mfu and step.mfu * mfu
+        return StepTimes(tuple(steps), self._steps.seen, self._columns)
+
+
+def parse_step_times(lines: Iterable[str]) -> StepTimes | None:
+    reader = StepTimesReader()
+    for number, line in enumerate(lines, 1):
+        reader.feed(number, line)
+    return reader.finish()
