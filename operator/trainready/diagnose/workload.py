@@ -96,7 +96,7 @@ def _is_answer(chunk: Chunk) -> bool:
 
 def _is_training_log(chunk: Chunk) -> bool:
     marks = ("elapsed time per iteration", "train_step_timing", "SamplesPerSec=", "iter time (s):")
-    return any(mark in chunk.text for mark in (*marks, " tps: ", " wps: "))
+    return any(mark in chunk.text for mark in (*marks, "tps: ", "wps: "))
 
 
 def _is_step_table(chunk: Chunk) -> bool:

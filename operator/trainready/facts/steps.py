@@ -40,7 +40,8 @@ class Step:
     tokens: float | None = None
     samples: float | None = None
     path: str | None = None
-    """Set by whoever puts the steps of several files together."""
+    group: int = 0
+    """Files of one group hold different ranks of one job. Both are set where files are put together."""
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Sorts a job's steps into runs and rounds, without the warm-up, for the rules that compare them."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from statistics import median
@@ -67,21 +67,34 @@ def place(step: Step, text: str) -> Place:
 
 def runs_of(steps: Iterable[Step]) -> list[Run]:
     """A rank whose step number falls has restarted."""
-    last: dict[tuple[object, ...], tuple[int, int]] = {}
-    rows: Counter[tuple[object, ...]] = Counter()
-    grouped: dict[tuple[object, ...], dict[int, Round]] = defaultdict(lambda: defaultdict(list))
+    jobs: dict[tuple[object, ...], list[Step]] = defaultdict(list)
     for step in steps:
-        # Files that name no rank are not known to be of one job.
-        job = (step.job, step.path if step.rank is None and step.node is None else None, step.scale)
-        worker = (job, step.node, step.rank)
-        rows[worker] += 1
-        number = rows[worker] if step.step is None else step.step
-        before, restarts = last.get(worker, (number, 0))
-        restarts += number < before - 1  # Lines of neighbouring steps may overtake each other.
-        last[worker] = number, restarts
-        grouped[job, restarts, step.batch][number].append(step)
-    ordered = ([rounds[number] for number in sorted(rounds)] for rounds in grouped.values())
-    return [Run(rounds[0][0].job, _warm(rounds)) for rounds in ordered]
+        jobs[step.group, step.job, step.scale].append(step)
+    return [Run(rounds[0][0].job, _warm(rounds)) for job in jobs.values() for rounds in _starts(job)]
+
+
+def _starts(steps: Sequence[Step]) -> Iterator[list[Round]]:
+    last: dict[Worker, int] = {}
+    restarts: Counter[Worker] = Counter()
+    latecomers: set[Worker] = set()
+    numbered = []
+    for step in steps:
+        worker = step.node, step.rank
+        number = last.get(worker, 0) + 1 if step.step is None else step.step
+        if worker not in last and restarts:
+            latecomers.add(worker)
+        if number < last.get(worker, 0) - 1:  # Lines of neighbouring steps may overtake each other.
+            restarts[worker] += 1
+        last[worker] = number
+        numbered.append((worker, restarts[worker], number, step))
+    most = max(restarts.values(), default=0)
+    starts: dict[tuple[int, float | None], dict[int, Round]] = defaultdict(lambda: defaultdict(list))
+    for worker, start, number, step in numbered:
+        # A rank that joined at a restart took no part in the first start.
+        missed = most - restarts[worker] if worker in latecomers else 0
+        starts[start + missed, step.batch][number].append(step)
+    for rounds in starts.values():
+        yield [rounds[number] for number in sorted(rounds)]
 
 
 def _warm(rounds: list[Round]) -> list[Round]:
