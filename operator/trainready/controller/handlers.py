@@ -10,6 +10,7 @@ import kopf
 from trainready.api import names
 from trainready.controller.cluster import Cluster
 from trainready.controller.lease import LeaseLost
+from trainready.controller.racing import until_one_ends
 from trainready.controller.runner import Runner
 from trainready.kube import ApiError, Client
 from trainready.kube.client import REQUEST_SECONDS
@@ -84,10 +85,13 @@ def registry(cluster: Cluster) -> kopf.OperatorRegistry:
         else:
             runner_of(body)
 
-    @kopf.daemon(*checks, registry=handlers, cancellation_timeout=5, cancellation_polling=0.2)
-    async def run(body: kopf.Body, **_: Any) -> None:
+    @kopf.daemon(*checks, registry=handlers, cancellation_backoff=1, cancellation_timeout=5)
+    async def run(body: kopf.Body, stopped: kopf.DaemonStopped, **_: Any) -> None:
+        async def told_to_stop() -> None:
+            await stopped.wait()
+
         with suppress(LeaseLost):  # The task that renews the Lease ends the term.
-            await runner_of(body).run()
+            await until_one_ends(runner_of(body).run(), told_to_stop())
 
     @kopf.on.delete(*checks, registry=handlers, backoff=2)
     async def release(body: kopf.Body, **_: Any) -> None:

@@ -6,8 +6,6 @@ import os
 import secrets
 import signal
 import socket
-from collections.abc import Coroutine
-from typing import Any
 
 from trainready.api.names import DEFAULT_IMAGE
 from trainready.controller.cluster import Cluster
@@ -15,6 +13,7 @@ from trainready.controller.endpoints import Endpoints
 from trainready.controller.gates import Gates
 from trainready.controller.handlers import KopfStopped, run_kopf
 from trainready.controller.lease import Lease, LeaseLost
+from trainready.controller.racing import until_one_ends
 from trainready.controller.settings import Settings
 from trainready.kube import ApiError, Client, NoCluster, connect
 from trainready.kube.kinds import CHECKS, PODS
@@ -43,25 +42,12 @@ async def _rig(client: Client, settings: Settings) -> Rig:
     )
 
 
-async def _until_one_ends(*work: Coroutine[Any, Any, object]) -> None:
-    tasks = [asyncio.create_task(one) for one in work]
-    try:
-        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
-    for task in done:
-        if not task.cancelled():
-            task.result()
-
-
 async def _lead(
     client: Client, settings: Settings, rig: Rig, endpoints: Endpoints, stop: asyncio.Event
 ) -> None:
     identity = f"{settings.pod_name or socket.gethostname()}-{os.getpid()}-{_THIS_PROCESS}"
     lease = Lease(client, settings.namespace, identity, settings.lease_seconds)
-    await _until_one_ends(lease.acquire(), stop.wait())
+    await until_one_ends(lease.acquire(), stop.wait())
     if stop.is_set():
         return
     logger.info("Leading as %s; probes use %s", identity, rig.image)
@@ -70,7 +56,7 @@ async def _lead(
     endpoints.leading = cluster, gates
     try:
         watches = (mirror.run() for mirror in cluster.mirrors)
-        await _until_one_ends(run_kopf(cluster, stop), lease.keep(), gates.run(), *watches)
+        await until_one_ends(run_kopf(cluster, stop), lease.keep(), gates.run(), *watches)
     finally:
         endpoints.leading = None
         await lease.release()

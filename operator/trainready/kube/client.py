@@ -26,8 +26,8 @@ APPLY = "application/apply-patch+yaml"
 
 REQUEST_SECONDS = 30
 PAGE_SIZE = 100
-# The server sends a bookmark each minute, so a watch that is silent for longer is dead.
-WATCH_SILENCE_SECONDS = 75
+# The server is asked to end each watch well before this, so one that is silent for so long is dead.
+WATCH_SILENCE_SECONDS = 45
 
 
 class NoCluster(Exception):
@@ -145,6 +145,7 @@ class Client:
     ) -> AsyncIterator[tuple[str, Json]]:
         """Events after `version`, bookmarks included, until the server ends the stream."""
         query |= {"watch": 1, "resourceVersion": version, "allowWatchBookmarks": "true"}
+        query["timeoutSeconds"] = WATCH_SILENCE_SECONDS * 2 // 3
         timeout = aiohttp.ClientTimeout(sock_connect=REQUEST_SECONDS, sock_read=WATCH_SILENCE_SECONDS)
         async with self._open("GET", kind.path(namespace=namespace), query, timeout=timeout) as response:
             async for line in response.content:

@@ -94,6 +94,7 @@ class Mirror(Generic[T]):
                         self.forget(key_of(body))
                     elif event != "BOOKMARK":
                         self._observe(body)
+                delay = 0.1
             except ApiError as error:
                 if error.status == 404:  # No such kind is served, so there are no such objects.
                     version = ""
