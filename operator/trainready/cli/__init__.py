@@ -3,6 +3,7 @@
 import typer
 
 from trainready.cli.demo import demo
+from trainready.cli.diagnose import diagnose
 from trainready.cli.mfu import mfu
 from trainready.cli.operator import operator
 from trainready.cli.probe import probe
@@ -17,6 +18,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command()(demo)
+app.command()(diagnose)
 app.command()(mfu)
 app.command()(sim)
 app.command()(operator)

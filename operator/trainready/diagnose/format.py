@@ -62,7 +62,9 @@ class Document(Generic[T]):
     kind: str
     value: T
     node: str | None = None
-    """The node that the file came from, where a prompt, a folder or the cluster tells."""
+    """The node that the file came from, where the cluster tells."""
+    modified: float | None = None
+    """When the file was last written, in seconds since the epoch."""
 
 
 @dataclass(frozen=True)
@@ -90,6 +92,8 @@ class Hints:
     link_gbps: float | None = None
     nics: int | None = None
     gpu: str | None = None
+    interval_seconds: float | None = None
+    """Between two captures of the same counters."""
 
 
 @dataclass(frozen=True)
@@ -119,6 +123,8 @@ class Format(Generic[T]):
     """For one document such as a JSON trace, which may be a single line of any length. It is offered the
     first chunk alone, before the other formats, and keeps the file to itself. Its chunks are not cleaned
     and may end anywhere."""
+    kind_of: Callable[[T], str] | None = None
+    """Where the kind depends on what the file turns out to hold."""
 
 
 @dataclass(frozen=True)

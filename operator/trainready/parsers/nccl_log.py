@@ -21,6 +21,7 @@ from trainready.facts.nccl import (
     WatchdogTimeout,
 )
 from trainready.parsers.lines import MAX_HOSTS, MAX_LINE, quote
+from trainready.parsers.nccl_job import JobReader
 from trainready.parsers.nccl_warnings import cause_of, warning, watchdog_timeout
 
 _INFO = "] NCCL INFO "
@@ -136,12 +137,13 @@ class _Host:
         )
 
 
-class _Reader:
+class NcclLogReader:
     def __init__(self) -> None:
         self.hosts: dict[str, _Host] = {}
         self.by_prefix: dict[str, _Host | None] = {}
         self.version: str | None = None
         self.ranks: int | None = None
+        self.job = JobReader()
         self.warn_lines = 0
         self.warnings: dict[tuple[str | None, Cause], NcclWarning] = {}
         self.repeats: Counter[tuple[str | None, Cause]] = Counter()
@@ -181,6 +183,10 @@ class _Reader:
         elif "anks " in message:
             if ranks := _RANKS.search(message):
                 self.ranks = max(self.ranks or 0, int(ranks[1]))
+                if host:
+                    self.job.member(number, message, host.name)
+        elif " set by environment to " in message:
+            self.job.setting(number, line, message)
         elif "NCCL version" in message:
             self.note_version(message)
         elif host and _HOST_FACT.match(message):
@@ -258,21 +264,24 @@ class _Reader:
             timeouts=tuple(self.timeouts.values()),
         )
 
+    def read(self, lines: Iterable[str], first: int = 1) -> None:
+        for number, line in enumerate(lines, first):
+            if "NCCL" not in line:
+                continue
+            line = line[:MAX_LINE]
+            # Of messages glued into one line, only the last is whole.
+            info = line.rfind(_INFO)
+            if "WARN" in line and (warn := line.rfind(_WARN)) > info:
+                self.warn(number, line, warn)
+            elif "Watchdog caught collective operation timeout" in line:
+                self.watchdog(number, line)
+            elif info >= 0:
+                self.info(number, line, info)
+            elif "NCCL version" in line:
+                self.note_version(line)
+
 
 def parse_nccl_log(lines: Iterable[str]) -> NcclLog:
-    reader = _Reader()
-    for number, line in enumerate(lines, 1):
-        if "NCCL" not in line:
-            continue
-        line = line[:MAX_LINE]
-        # Of messages glued into one line, only the last is whole.
-        info = line.rfind(_INFO)
-        if "WARN" in line and (warn := line.rfind(_WARN)) > info:
-            reader.warn(number, line, warn)
-        elif "Watchdog caught collective operation timeout" in line:
-            reader.watchdog(number, line)
-        elif info >= 0:
-            reader.info(number, line, info)
-        elif "NCCL version" in line:
-            reader.note_version(line)
+    reader = NcclLogReader()
+    reader.read(lines)
     return reader.finish()

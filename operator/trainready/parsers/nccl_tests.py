@@ -102,7 +102,7 @@ class _Run:
         )
 
 
-class _Reader:
+class NcclTestsReader:
     def __init__(self) -> None:
         self.finished: list[NcclTestRun] = []
         self.run: _Run | None = None
@@ -184,25 +184,37 @@ class _Reader:
         else:
             self.row(number, line)
 
+    def read(self, lines: Iterable[str], first: int = 1) -> None:
+        for number, line in enumerate(lines, first):
+            nccl = line.find(" NCCL INFO ")
+            if nccl < 0:
+                nccl = line.find(" NCCL WARN ")
+            # Most of a log is NCCL's, and only a row's padding puts two spaces before its prefix.
+            if nccl >= 0 and line.find("  ", 0, nccl) < 0:
+                continue
+            line = line[:MAX_LINE]
+            if "<std" in line:
+                line = _MPI_TAG.sub("", line)
+            if nccl >= 0:
+                self.row(number, before_nccl_text(line))
+            elif "# " in line:
+                self.comment(number, line)
+            else:
+                self.other(number, line)
+
+    def finish(self) -> list[NcclTestRun]:
+        self.end()
+        return self.finished
+
+
+def collective_in(text: str) -> str | None:
+    """The collective of the nccl-tests program that the text names."""
+    program = _PROGRAM.search(text)
+    return program[1] if program else None
+
 
 def parse_nccl_tests(lines: Iterable[str]) -> list[NcclTestRun]:
     """Every run in the text, in order."""
-    reader = _Reader()
-    for number, line in enumerate(lines, 1):
-        nccl = line.find(" NCCL INFO ")
-        if nccl < 0:
-            nccl = line.find(" NCCL WARN ")
-        # Most of a log is NCCL's, and only a row's padding puts two spaces before its prefix.
-        if nccl >= 0 and line.find("  ", 0, nccl) < 0:
-            continue
-        line = line[:MAX_LINE]
-        if "<std" in line:
-            line = _MPI_TAG.sub("", line)
-        if nccl >= 0:
-            reader.row(number, before_nccl_text(line))
-        elif "# " in line:
-            reader.comment(number, line)
-        else:
-            reader.other(number, line)
-    reader.end()
-    return reader.finished
+    reader = NcclTestsReader()
+    reader.read(lines)
+    return reader.finish()

@@ -1,0 +1,130 @@
+"""`trainready diagnose`."""
+
+import json
+import re
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from trainready.cli.common import Context, Kubeconfig, fail, with_cluster
+
+if TYPE_CHECKING:
+    from trainready.diagnose.format import Hints
+
+_JOB = re.compile(r"([a-z0-9][a-z0-9-]{0,62})/([a-z0-9][a-z0-9.-]{0,252})")
+
+
+class Output(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+
+
+def diagnose(
+    files: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="FILE...", help="Logs, tool output, manifests, folders or archives; - is stdin."
+        ),
+    ] = None,
+    link_speed: Annotated[
+        str | None, typer.Option(metavar="RATE", help="What a compute NIC should run at, such as 400Gb/s.")
+    ] = None,
+    nics: Annotated[int | None, typer.Option(min=1, max=64, help="Compute NICs in each node.")] = None,
+    gpu: Annotated[str | None, typer.Option(metavar="MODEL", help="The GPU model, such as H100.")] = None,
+    interval: Annotated[
+        str | None,
+        typer.Option(metavar="TIME", help="The time between two captures of counters, such as 60s."),
+    ] = None,
+    job: Annotated[
+        str | None,
+        typer.Option(metavar="NAMESPACE/NAME", help="Collect this job's spec, logs and node reports."),
+    ] = None,
+    prometheus: Annotated[
+        str | None, typer.Option(metavar="URL", help="Read DCGM metrics from this Prometheus.")
+    ] = None,
+    bundle: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write a .tar.gz or .zip for a support ticket.")
+    ] = None,
+    output: Annotated[Output, typer.Option("--output", "-o", help="text or json.")] = Output.TEXT,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """Say why training is slow, from logs and tool output.
+
+    Exits with 0 if nothing fails, 1 on a Failure, and 2 if a file could not be read or recognised.
+    """
+    hints = _hints(link_speed, nics, gpu, interval)
+    if not (files or job or prometheus):
+        if sys.stdin.isatty():
+            fail("give a file, a folder, --job or --prometheus, or pipe some output in")
+        files = ["-"]
+    named = _JOB.fullmatch(job or "")
+    if job and not named:
+        fail(f"--job takes NAMESPACE/NAME, not {job!r}")
+    if bundle and any(bundle.resolve() == Path(file).resolve() for file in files or ()):
+        fail(f"--bundle would overwrite the input {bundle}")
+    if bundle and bundle.is_file() and not bundle.name.endswith((".gz", ".tgz", ".zip")):
+        fail(f"--bundle names the archive to write, and {bundle} is another kind of file")
+
+    from trainready.diagnose.answer import conclude
+    from trainready.diagnose.bundle import Bundle
+    from trainready.diagnose.format import Unreadable
+    from trainready.diagnose.intake import Intake
+    from trainready.diagnose.render import render
+    from trainready.diagnose.sources import sources
+    from trainready.findings import one_line
+
+    intake, ticket = Intake(), Bundle(bundle) if bundle else None
+    keep = ticket.keep if ticket else None
+    intake.read(sources(files or ()), keep)
+    try:
+        if prometheus:
+            from trainready.diagnose.prometheus import fetch
+
+            intake.documents += fetch(prometheus)
+        if named:
+            from trainready.diagnose.job import collect, join
+
+            found = with_cluster(kubeconfig, context, lambda c: collect(c, named[1], named[2], intake, keep))
+            answer = join(conclude(intake, hints, found.nodes, found.ranks), found)
+        else:
+            answer = conclude(intake, hints)
+    except Unreadable as error:
+        fail(error)
+    if output is Output.JSON:
+        typer.echo(json.dumps(answer.as_json(), indent=2))
+    elif answer.files:
+        typer.echo(render(answer), nl=False)
+    for path, why in answer.problems:
+        typer.echo(
+            one_line(f"trainready: {'standard input' if path == '-' else path}: {why}", 4096), err=True
+        )
+    if ticket:
+        try:
+            ticket.write(answer)
+        except OSError as error:
+            fail(f"cannot write {bundle}: {error.strerror}")
+        typer.echo(f"Wrote {bundle}, with secrets removed. Read it before you send it.", err=True)
+    raise typer.Exit(answer.exit_code)
+
+
+def _hints(link_speed: str | None, nics: int | None, gpu: str | None, interval: str | None) -> "Hints":
+    from trainready.api.units import gigabits, seconds
+    from trainready.diagnose.format import Hints
+
+    try:
+        gbps = None if link_speed is None else gigabits(re.sub(r"G(bps|b|bit/s)?$", "Gb/s", link_speed))
+    except ValueError:
+        gbps = 0
+    if gbps is not None and not 1 <= gbps <= 100_000:
+        fail(f"--link-speed takes a rate such as 400Gb/s, not {link_speed!r}")
+    try:
+        gap = None if interval is None else seconds(interval + "s" * interval.isdigit())
+    except (ValueError, OverflowError):
+        gap = 0
+    if gap is not None and gap <= 0:
+        fail(f"--interval takes a time such as 60s or 5m, not {interval!r}")
+    return Hints(gbps, nics, gpu.upper() if gpu else None, gap)

@@ -1,0 +1,115 @@
+"""The formats of hardware tools. They share one judge, which puts each node's outputs together."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+from trainready.diagnose.captures import Captured, CaptureReader
+from trainready.diagnose.citing import at, cited, has, suspicion
+from trainready.diagnose.format import Chunk, Cited, Context, Document, Format
+from trainready.diagnose.machines import Output, group, outputs
+from trainready.diagnose.nics import judge_gids, judge_settings, judge_switches
+from trainready.diagnose.nodes import judge_machines
+from trainready.diagnose.rates import judge_counters
+from trainready.findings import REASONS
+from trainready.parsers import arista, counters, dmesg, lspci, mlxconfig, nvidia_smi, ports
+from trainready.parsers.lines import MAX_LINE
+from trainready.parsers.reading import Lines, Reading
+
+
+def _matches(pattern: str, *words: str) -> Callable[[Chunk], bool]:
+    compiled, hinted = re.compile(pattern, re.MULTILINE | re.ASCII), has(*words)
+    return lambda chunk: hinted(chunk) and compiled.search(chunk.text) is not None
+
+
+def _kernel_log(chunk: Chunk) -> bool:
+    """Other logs have timestamps too, so it takes a word that only a kernel would print."""
+    words = (
+        "Linux version",
+        "mlx5_core",
+        "nvidia-",
+        "nvidia ",
+        "pci 0",
+        "audit:",
+        "systemd[",
+        "EXT4-",
+        "IPv6: ",
+    )
+    return has("NVRM: ", "Xid (")(chunk) or (
+        has(*words)(chunk) and bool(dmesg.KERNEL_LINE.search(chunk.text))
+    )
+
+
+def _facts(captures: list[Captured]) -> dict[str, Any]:
+    first, *later = (c.reading.facts | ({"node": c.node} if c.node else {}) for c in captures)
+    return first | ({"later_captures": later} if later else {})
+
+
+def _signs(found: Sequence[Output]) -> Iterator[Cited]:
+    for output in found:
+        for sign in output.reading.signs:
+            fix = f"Run `{sign.command}` on the node, and pass its output too."
+            if REASONS[sign.reason].area:
+                fix += f" If that confirms it: {REASONS[sign.reason].fix}"
+            warning = suspicion(sign.reason, sign.what, fix, device=sign.device, node=output.node)
+            yield cited(warning, at(output.path, sign.line))
+
+
+def judge(documents: Sequence[Document[list[Captured]]], context: Context) -> list[Cited]:
+    found = list(outputs(documents))
+    return [
+        *judge_machines(group(found), context.hints),
+        *judge_counters(found, context.hints),
+        *judge_gids(found, context),
+        *judge_settings(found),
+        *judge_switches(found),
+        *_signs(found),
+    ]
+
+
+def _format(
+    kind: str,
+    parse: Callable[[Lines, str], list[Reading]],
+    recognise: Callable[[Chunk], bool],
+    longest_line: int | None = MAX_LINE,
+) -> Format[list[Captured]]:
+    return Format(kind, recognise, partial(CaptureReader, parse, recognise, longest_line), _facts, judge)
+
+
+_STATISTIC = r"^[ \t]{0,16}(?:NIC statistics:|(?:port\.)?(?:[rt]x|np|rp|link)_\w{1,60}: +\d{1,20} *$)"
+_ADDRESSED = r"[0-9a-f]{2}:[0-9a-f]{2}\.[0-7] [A-Z3][^:\n]{0,40}(?:ontroller|ridge)[^:\n]{0,10}: "
+
+FORMATS = (
+    _format("ibstat", ports.parse_ibstat, has("CA '", "CA: '")),
+    _format("ibstat", ports.parse_ibstatus, has("Infiniband device '")),
+    _format("ibstat", ports.parse_ibv_devinfo, has("hca_id:")),
+    _format("ibstat", ports.parse_ibdev2netdev, _matches(r"==> \S{1,64} \((?:Up|Down)\)", "==> ")),
+    _format("ibstat", ports.parse_show_gids, has("fe80:0000:0000:0000:", "0000:0000:ffff:")),
+    _format(
+        "ethtool", counters.parse_ethtool, _matches(r"Settings for \S{1,64}:|Speed: \d{1,7}Mb/s", "Speed: ")
+    ),
+    _format(
+        "ethtool",
+        counters.parse_ethtool_statistics,
+        _matches(_STATISTIC, "NIC statistics:", "rx_", "tx_", "_cnp_", "np_ecn", "link_down_"),
+    ),
+    _format("perfquery", counters.parse_perfquery, has(":....")),
+    _format("sysfs", counters.parse_sysfs, _matches(r"/ports/\d{1,3}/", "/ports/"), longest_line=None),
+    _format("mlxconfig", mlxconfig.parse_mlxconfig, has("Configurations:", "ROCE_CC_", "LINK_TYPE_P1")),
+    _format(
+        "lspci",
+        lspci.parse_lspci,
+        _matches(f"ACSCtl:|LnkSta:|{_ADDRESSED}", "ACSCtl:", "LnkSta:", "ontroller", "ridge"),
+    ),
+    _format("dmesg", dmesg.parse_dmesg, _kernel_log),
+    _format(
+        "nvidia-smi",
+        nvidia_smi.parse_query,
+        _matches(r"GPU [0-9A-F]{4,8}:\w\w:\w\w\.\d *$|determine the device handle", "GPU 0", "device handle"),
+    ),
+    _format("nvlink", nvidia_smi.parse_nvlink, _matches(r"Link \d{1,2}: |all links are in", "(UUID: ")),
+    _format("topo", nvidia_smi.parse_topology, _matches(r"GPU0\s{1,40}X\s", "GPU0")),
+    _format("arista", arista.parse_rates, _matches(r"\d:\d\d +[\d.]{1,14} +[\d.]{1,7}% ", "Et", "Out Mbps")),
+    _format("arista", arista.parse_pfc, has("RxPfc", "RxPause", "x Pause: ", "Rx Pause", "Rx Pfc")),
+)

@@ -1,0 +1,90 @@
+"""Reading sources through every format that recognises them."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import chain
+from typing import Any
+
+from trainready.diagnose import hardware, manifests, nccl, perftest, probes, workload
+from trainready.diagnose.format import Chunk, Document, Format, Reader, Unreadable
+from trainready.diagnose.sources import READ_ERRORS, Source, explain
+from trainready.diagnose.text import chunks, decode, unbroken
+
+FORMATS: Sequence[Format[Any]] = (
+    *nccl.FORMATS,
+    perftest.FORMAT,
+    *hardware.FORMATS,
+    probes.FORMAT,
+    manifests.FORMAT,
+    *workload.FORMATS,
+)
+UNRECOGNISED = "not recognised as any output that diagnose reads"
+
+
+@dataclass
+class Intake:
+    documents: list[tuple[Format[Any], Document[Any]]] = field(default_factory=list)
+    problems: list[tuple[str, str]] = field(default_factory=list)
+    """Each file that gave nothing, and why."""
+
+    def read(self, sources: Iterable[Source], keep: Callable[[str, str], None] | None = None) -> None:
+        """`keep` is shown each source's text as it passes."""
+        for source in sources:
+            try:
+                if source.stream is None:
+                    raise Unreadable(source.problem)
+                pieces = decode(source.stream)
+                found = _read(_shown(pieces, source.path, keep) if keep else pieces)
+            except READ_ERRORS as error:
+                self.problems.append((source.path, explain(error)))
+                continue
+            for format_, value in found:
+                kind = format_.kind_of(value) if format_.kind_of else format_.kind
+                self.documents.append(
+                    (format_, Document(source.path, kind, value, source.node, source.modified))
+                )
+
+
+def _shown(pieces: Iterable[str], path: str, keep: Callable[[str, str], None]) -> Iterator[str]:
+    for piece in pieces:
+        keep(path, piece)
+        yield piece
+
+
+def _read(pieces: Iterator[str]) -> list[tuple[Format[Any], Any]]:
+    head = next(pieces, "")
+    pieces = chain([head], pieces)
+    whole = next((f for f in FORMATS if f.whole_file and f.recognise(Chunk(1, head, head))), None)
+    readers: dict[Format[Any], Reader[Any]] = {whole: whole.reader()} if whole else {}
+    waiting = [] if whole else [format_ for format_ in FORMATS if not format_.whole_file]
+    previous: Chunk | None = None
+    for chunk in unbroken(pieces) if whole else chunks(pieces):
+        if waiting and not chunk.text.isspace():
+            rest = chunk if previous is None else _without_nccl(chunk)
+            for format_ in [f for f in waiting if f.recognise(chunk if f is nccl.TEXT else rest)]:
+                waiting.remove(format_)
+                readers[format_] = format_.reader()
+                # An output may begin just before the chunk that shows what it is.
+                if previous:
+                    readers[format_].feed(previous)
+        for reader in readers.values():
+            reader.feed(chunk)
+        previous = chunk
+    found = [
+        (format_, value) for format_, reader in readers.items() if (value := reader.finish()) is not None
+    ]
+    if not found:
+        raise Unreadable(UNRECOGNISED if head.strip() else "it is empty")
+    return found
+
+
+def _without_nccl(chunk: Chunk) -> Chunk:
+    """Huge logs are NCCL's, and searching its lines for every other format would take most of the time."""
+    if " NCCL " not in chunk.text:
+        return chunk
+
+    def rest(text: str) -> str:
+        return "\n".join([line for line in text.split("\n") if " NCCL INFO " not in line])
+
+    text = rest(chunk.text)
+    return Chunk(chunk.first, text, text if len(chunk.prefixed) == len(chunk.text) else rest(chunk.prefixed))

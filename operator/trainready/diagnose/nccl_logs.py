@@ -1,0 +1,199 @@
+"""What NCCL's log proves. Files are judged together, since a job often writes one for each pod."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from trainready.diagnose.citing import NCCL_TEST, at, cited, suspicion, unmeasured
+from trainready.diagnose.format import Cited, Context, Document, Evidence
+from trainready.diagnose.nccl_output import NcclOutput
+from trainready.facts.nccl import IB, SOCKET, Cause, HostLog, WatchdogTimeout
+from trainready.findings import Finding, Reason, Scope, Severity, finding
+from trainready.rules.evidence import counted, listed
+from trainready.rules.placement import off_rail
+from trainready.rules.rails import commonest
+from trainready.rules.trials import assess_transport
+
+_DEBUG = f"`NCCL_DEBUG=INFO mpirun -x NCCL_DEBUG -N 8 {NCCL_TEST}`"
+_CONFIG: dict[str, Any] = {"scope": Scope.CONFIG}
+_WARNS: dict[str, Any] = {"severity": Severity.WARNING}
+_CAUSES: dict[Cause, tuple[Reason, str, dict[str, Any]]] = {
+    Cause.MEMLOCK: (Reason.MEMLOCK_LIMITED, "NCCL could not lock memory for RDMA", {}),
+    Cause.GID: (Reason.GID_NOT_ROCE_V2, "NCCL could not connect a queue pair, as with a wrong GID index", {}),
+    Cause.SHM: (Reason.SHM_TOO_SMALL, "NCCL ran out of room in /dev/shm", {}),
+    Cause.RETRIES_EXHAUSTED: (
+        Reason.NCCL_FAILED,
+        "An RDMA transfer ran out of retries",
+        {
+            "scope": Scope.FABRIC,
+            "fix": "Run `ib_write_bw` between the two hosts; either may be at fault. At a job's start, check "
+            "routing, the GID index and the traffic class. Later, look for a bad link or a dead peer.",
+        },
+    ),
+    Cause.PROTECTION_ERROR: (
+        Reason.NCCL_FAILED,
+        "An RDMA transfer met a protection error, which ACS or the IOMMU often causes",
+        {"fix": "Run `sudo lspci -vvv` on the node, and pass its output too."},
+    ),
+    Cause.NO_SOCKET_INTERFACE: (
+        Reason.NCCL_FAILED,
+        "NCCL found no network interface to start up over",
+        _CONFIG
+        | {"fix": "Set NCCL_SOCKET_IFNAME to an interface that `ip -brief address` lists in the pod."},
+    ),
+    Cause.NETWORK_NOT_FOUND: (
+        Reason.NCCL_FAILED,
+        "The network that NCCL_NET names was not found",
+        _CONFIG | {"fix": "Put its plugin (libnccl-net*.so) on LD_LIBRARY_PATH, or unset NCCL_NET."},
+    ),
+    Cause.NVLS: (
+        Reason.NCCL_FAILED,
+        "NCCL could not set up NVLink SHARP",
+        {"fix": "Run `systemctl status nvidia-fabricmanager`. Restart it and reset the GPUs, or reboot."},
+    ),
+    Cause.SHARP: (
+        Reason.NCCL_FAILED,
+        "SHARP failed to start, so NCCL went on without in-network reduction",
+        _WARNS
+        | {
+            "scope": Scope.FABRIC,
+            "fix": "Run `sharp_hello -d DEVICE:1`, and check sharp_am. Or unset NCCL_COLLNET_ENABLE.",
+        },
+    ),
+}
+_SYMPTOMS = {
+    Cause.PEER_LOST: "NCCL lost its connection to another rank, whose log should hold the cause",
+    Cause.FLUSHED: "RDMA transfers were cancelled after an earlier error, which is not in these files",
+    Cause.OTHER: "NCCL printed a warning that has no usual cause",
+}
+
+_Logs = Sequence[Document[NcclOutput]]
+
+
+def judge_logs(documents: _Logs, context: Context) -> Iterator[Cited]:
+    found = [(host, *pair) for d in documents for host, pair in _of_hosts(d, context)]
+    failing = any(result.fails for _, result, _ in found) or any(d.value.log.timeouts for d in documents)
+    for document in documents if not failing else ():
+        for warning in document.value.log.warnings:
+            if warning.cause in _SYMPTOMS:
+                fix = f"Pass the logs of every rank. To test the nodes alone, run {_DEBUG}."
+                symptom = suspicion(Reason.NCCL_FAILED, _SYMPTOMS[warning.cause], fix)
+                found.append((warning.host, symptom, [Evidence(document.path, warning.line, warning.text)]))
+    yield from _by_cause(found)
+    yield from _timeouts(documents, context)
+    for document in documents:
+        output = document.value
+        if misplaced := off_rail(output.job.communicators):
+            yield cited(misplaced[0], Evidence(document.path, misplaced[1], "a rank of that group"))
+    quiet = [d for d in documents if not d.value.runs and not d.value.one_node and d.value.log.gdr is None]
+    if quiet and not found and not failing and not any(d.value.log.gdr for d in documents):
+        message = "The log has no `via NET` lines, so it does not show which way data took between nodes."
+        fix = f"Pass the log up to the first collective, or run {_DEBUG} on two nodes."
+        yield unmeasured(message, fix, *(Evidence(d.path, None, "no channel lines") for d in quiet))
+
+
+def _by_cause(found: Sequence[tuple[str | None, Finding, list[Evidence]]]) -> Iterator[Cited]:
+    """One finding for a cause, however many hosts share it."""
+    alike: dict[Finding, tuple[dict[str, None], list[Evidence]]] = defaultdict(lambda: ({}, []))
+    for host, result, seen in found:
+        alike[result][0].update({host: None} if host else {})
+        alike[result][1].extend(seen)
+    for result, (hosts, seen) in alike.items():
+        where = f"{listed(list(hosts), 4)}: " if hosts else ""
+        details = result.model_dump(by_alias=False) | {"message": where + result.message}
+        yield cited(Finding(**details | {"node": next(iter(hosts)) if len(hosts) == 1 else None}), *seen)
+
+
+def _lines(path: str, host: HostLog, *marks: str) -> list[Evidence]:
+    return [at(path, line) for mark in marks for line in host.evidence if mark in line.text][:2]
+
+
+def _of_hosts(
+    document: Document[NcclOutput], context: Context
+) -> Iterator[tuple[str | None, tuple[Finding, list[Evidence]]]]:
+    path, output, log = document.path, document.value, document.value.log
+    for warning in log.warnings:
+        if warning.cause in _CAUSES:
+            reason, message, details = _CAUSES[warning.cause]
+            peer = f" to {warning.peer}" if warning.peer and len(log.warnings) <= 2 else ""
+            found = finding(reason, message.replace("transfer", f"transfer{peer}"), **details)
+            yield (
+                warning.host,
+                (found.but(device=warning.device), [Evidence(path, warning.line, warning.text)]),
+            )
+    if output.one_node:
+        return
+    no_verbs = {warning.host for warning in log.warnings if warning.cause is Cause.NO_VERBS}
+    counts = [len(host.nics) for host in log.hosts.values() if host.transport == IB and host.nics]
+    for name, host in log.hosts.items():
+        for found in assess_transport(host.transport, host.gdr, output.env).findings:
+            if host.transport == SOCKET and name in no_verbs:
+                found = found.but(scope=Scope.CONFIG, fix="Use an image that has libibverbs (rdma-core).")
+            elif (
+                host.transport == SOCKET and host.gdr is None and len(log.hosts) == 1 and not output.job.nodes
+            ):
+                message = "NCCL chose TCP for traffic between nodes. The log does not show if there is any"
+                found = suspicion(found.reason, message, f"Run {_DEBUG} on two nodes. {found.fix}")
+            yield (
+                name,
+                (found, _lines(path, host, "via NET", "libibverbs", "No device", "Using network", "NET/")),
+            )
+        if host.transport == IB:
+            for found, marks in _rdma_use(host, commonest(counts), output, context):
+                yield name, (found, _lines(path, host, marks) or _lines(path, host, "NET/"))
+    index, line = output.job.settings.get("NCCL_IB_GID_INDEX", ("", None))
+    if line and index in ("0", "2") and log.link_layers == ("RoCE",):
+        message = f"NCCL_IB_GID_INDEX is {index}, which on most NICs is a RoCE v1 entry"
+        fix = "Run `show_gids` in the pod, and pass its output too."
+        if not any(d.kind == "ibstat" and any(c.reading.gids for c in d.value) for d in context.documents):
+            yield (
+                None,
+                (suspicion(Reason.GID_NOT_ROCE_V2, message, fix, scope=Scope.CONFIG), [at(path, line)]),
+            )
+
+
+def _rdma_use(
+    host: HostLog, usual: int | None, output: NcclOutput, context: Context
+) -> Iterator[tuple[Finding, str]]:
+    nics, expected = len(host.nics), context.hints.nics or usual or 0
+    if 0 < nics < expected:
+        message = f"NCCL sees {nics} of {expected} NICs ({listed(host.nics, 8)})"
+        message += f", with NCCL_IB_HCA={output.env['NCCL_IB_HCA']}" if "NCCL_IB_HCA" in output.env else ""
+        amounts = {"observed": counted(nics, "NIC"), "expected": counted(expected, "NIC")}
+        severity = Severity.FAILURE if context.hints.nics else Severity.WARNING
+        fix = (
+            "Run `ibstat` in the pod. Request every compute NIC, and make NCCL_IB_HCA match them or unset it."
+        )
+        yield finding(Reason.NICS_UNUSED, message, severity=severity, fix=fix, **amounts), "Using ["
+    if host.gdr and host.devices_without_gdr:
+        message = f"NCCL's network device {listed(host.devices_without_gdr)} receives without GDRDMA"
+        fix = "Run `nvidia-smi topo -m` on the node: that NIC may be far from its GPU, or meant for storage."
+        yield suspicion(Reason.GDR_OFF, message, fix), "via NET"
+    limited = any(name in output.env for name in ("NCCL_MAX_NCHANNELS", "NCCL_MAX_CTAS"))
+    if limited and host.channels and host.channels < nics:
+        message = f"NCCL opened {host.channels} channels for {nics} NICs, so some NICs carry nothing"
+        yield finding(Reason.FEW_CHANNELS, message), "Using ["
+
+
+def _timeouts(documents: _Logs, context: Context) -> Iterator[Cited]:
+    """The ranks that report a timeout were waiting. Those that are silent are the suspects."""
+    seen: list[tuple[str, WatchdogTimeout]] = [(d.path, t) for d in documents for t in d.value.log.timeouts]
+    if not seen:
+        return
+    first = min((timeout for _, timeout in seen), key=lambda timeout: timeout.sequence or 0)
+    waiting = sorted({timeout.rank for _, timeout in seen if timeout.rank is not None})
+    size = max(d.value.log.ranks or 0 for d in documents if d.value.log.timeouts)
+    silent = sorted(set(range(min(size, 2**20))) - set(waiting))
+    waited = f" after {first.timeout_ms / 1000:g}s" if first.timeout_ms else ""
+    message = f"{first.operation or 'A collective'} number {first.sequence} timed out{waited}"
+    message += f" on rank{'s' * (len(waiting) > 1)} {listed(waiting, 8)}." if waiting else "."
+    if silent:
+        hosts = sorted({context.rank_hosts[rank] for rank in silent if rank in context.rank_hosts})
+        message += f" No timeout from {listed(silent, 8)}" + (f" (on {listed(hosts, 4)})." if hosts else ".")
+    fix = (
+        "Find the rank that did not report the timeout: the others were waiting for it. Run "
+        "`py-spy dump --pid PID` on it during the hang, and `sudo dmesg | grep -i xid` on its node."
+    )
+    lines = tuple(Evidence(path, t.line, f"rank {t.rank} gave up on {t.operation}") for path, t in seen)
+    suspects = tuple(silent) if len(silent) <= len(waiting) else ()
+    yield Cited(finding(Reason.COLLECTIVE_TIMEOUT, message, fix=fix), lines, suspects)

@@ -1,0 +1,136 @@
+"""NIC settings and switch rates: show_gids, mlxconfig and Arista's interface rates."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from statistics import mean
+
+from trainready.api.spec import Thresholds
+from trainready.diagnose.citing import at, cited, suspicion
+from trainready.diagnose.format import Cited, Context, Evidence
+from trainready.diagnose.machines import Output, evidence
+from trainready.diagnose.manifests import Manifest
+from trainready.diagnose.nccl_output import NcclOutput
+from trainready.diagnose.nodes import shape_of
+from trainready.facts.host import HostFacts
+from trainready.facts.template import Template
+from trainready.findings import Reason, Scope, Severity, finding
+from trainready.parsers.reading import Gid, PortRate
+from trainready.rules.baseline import Baseline
+from trainready.rules.evidence import listed
+from trainready.rules.hca import HcaFilter
+from trainready.rules.links import assess_links
+from trainready.rules.spread import imbalance
+
+_EVERY_PRIORITY = 0xFF
+_TRAFFIC_SETTINGS = re.compile(r"CNP_|RPG_|ROCE_|DCE_|CLAMP_TGT|PCI_WR_ORDERING|MAX_ACC_OUT_READ|ATS_ENABLED")
+_UPLINK = re.compile(r"spine|uplink", re.IGNORECASE)
+
+
+def _variable(context: Context, name: str) -> tuple[str, Evidence] | None:
+    """A variable of the job, from its NCCL log or its manifest."""
+    for document in context.documents:
+        if isinstance(document.value, NcclOutput) and name in document.value.job.settings:
+            value, line = document.value.job.settings[name]
+            return value, at(document.path, line)
+        if isinstance(document.value, Manifest):
+            for role in (role for job in document.value.jobs for role in job.roles):
+                if (text := Template.read(role.template).env.get(name)) is not None:
+                    return text, Evidence(document.path, role.line_of("env"), f"{name}={text}")
+    return None
+
+
+def judge_gids(found: Sequence[Output], context: Context) -> Iterator[Cited]:
+    index, chosen = _variable(context, "NCCL_IB_GID_INDEX"), _variable(context, "NCCL_IB_HCA")
+    hca = HcaFilter.parse(chosen[0] if chosen else "")
+    for output in found:
+        tables: dict[str, list[Gid]] = defaultdict(list)
+        for gid in output.reading.gids:
+            # An InfiniBand port has one GID, which is listed as v1 and belongs to no interface.
+            if (gid.interface or gid.v2) and hca.selects(gid.device.partition("/")[0]):
+                tables[gid.device].append(gid)
+        good = {name: [gid.index for gid in gids if gid.v2 and gid.routable] for name, gids in tables.items()}
+        if index and re.fullmatch(r"[0-9]{1,4}", index[0]):
+            wrong = [name for name in tables if good[name] and int(index[0]) not in good[name]]
+            if wrong:
+                gid = next((g for g in tables[wrong[0]] if g.index == int(index[0])), None)
+                state = "empty" if gid is None else "link-local" if gid.v2 else "RoCE v1"
+                failure = finding(
+                    Reason.GID_NOT_ROCE_V2,
+                    f"GID {index[0]} of {listed(wrong)} is {state}, not RoCE v2 with an IP address. "
+                    f"Index {good[wrong[0]][0]} is.",
+                    scope=Scope.CONFIG,
+                    fix="Remove NCCL_IB_GID_INDEX; NCCL 2.21 and later find the index.",
+                    node=output.node,
+                    device=wrong[0],
+                    observed=state,
+                    expected="RoCE v2",
+                )
+                yield cited(failure, index[1], at(output.path, (gid or tables[wrong[0]][0]).line))
+        if bare := [name for name in tables if not good[name]]:
+            message = f"{listed(bare)}: no RoCE v2 GID with an IP address. That matters if NCCL uses them."
+            fix = "Run `ip -brief address` on the node, and give each compute NIC its IP address."
+            warning = suspicion(Reason.GID_NOT_ROCE_V2, message, fix, node=output.node, device=bare[0])
+            yield cited(warning, at(output.path, tables[bare[0]][0].line))
+
+
+def judge_settings(found: Sequence[Output]) -> Iterator[Cited]:
+    by_model: dict[str | None, list[Output]] = defaultdict(list)
+    for output in found:
+        if output.reading.settings:
+            by_model[output.reading.nics[0].model].append(output)
+    for like in by_model.values():
+        masks = [output.reading.nics[0].dcqcn or 0 for output in like]
+        baseline = Baseline(dcqcn=max(masks) or _EVERY_PRIORITY)
+        votes: dict[str, Counter[str]] = defaultdict(Counter)
+        for output in like:
+            for name, value in output.reading.settings[output.reading.nics[0].name].items():
+                if _TRAFFIC_SETTINGS.match(name):
+                    votes[name][value] += 1
+        for output in like:
+            nic = output.reading.nics[0]
+            off = assess_links(HostFacts(probe="host"), shape_of([nic]), baseline, Thresholds()).findings
+            shown = evidence([output], Reason.DCQCN_OFF, nic.name)
+            for failure in off:
+                fix = "Run `mlxconfig -d DEVICE set ROCE_CC_PRIO_MASK_P1=255`, and reboot the node."
+                failure = failure.but(node=output.node, rail=None, fix=fix)
+                if not any(masks):
+                    message = f"{nic.name}: RoCE congestion control is off. Some fabrics do without it."
+                    fix = f"Compare with `mlxconfig query` on a good node. If it is on there: {fix}"
+                    failure = failure.but(severity=Severity.WARNING, message=message, fix=fix)
+                yield cited(failure, *shown)
+            odd = [
+                f"{name} is {value}, not {usual}"
+                for name, value in output.reading.settings[nic.name].items()
+                if name in votes and (usual := votes[name].most_common(1)[0][0]) != value
+            ]
+            if odd and not off:
+                message = f"{nic.name} differs from like NICs: {listed(odd, 4)}."
+                fix = "Bring it in line with `mlxconfig -d DEVICE set NAME=VALUE`, and reboot the node."
+                differs = finding(
+                    Reason.NIC_CONFIG_DIFFERS, message, fix=fix, node=output.node, device=nic.name
+                )
+                yield cited(differs, Evidence(output.path, output.reading.line, odd[0]))
+
+
+def judge_switches(found: Sequence[Output]) -> Iterator[Cited]:
+    """Ports within each switch, and then the switches against each other."""
+    switches: dict[str, tuple[Output, list[PortRate]]] = {}
+    uneven = False
+    for output in found:
+        rates = [
+            rate for rate in output.reading.rates if rate.port.startswith("Et") and rate.out_percent >= 1
+        ]
+        uplinks = [rate for rate in rates if _UPLINK.search(rate.description)]
+        ports = {rate.port: rate for rate in uplinks or rates}
+        note = "" if uplinks else " That matters if both lead to spines or leaves, and not to hosts."
+        if result := imbalance({name: rate.out_percent for name, rate in ports.items()}, note):
+            uneven = True
+            yield cited(
+                result[0].but(node=output.node), *(at(output.path, ports[n].line) for n in result[1:])
+            )
+        if ports:
+            switches[output.node or f"{output.path}:{output.reading.line}"] = output, list(ports.values())
+    loads = {name: mean(rate.out_percent for rate in rates) for name, (_, rates) in switches.items()}
+    if not uneven and (result := imbalance(loads, " That matters if both are spines.")):
+        yield cited(result[0], *(at(switches[n][0].path, switches[n][1][0].line) for n in result[1:]))

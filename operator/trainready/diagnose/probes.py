@@ -1,0 +1,101 @@
+"""The JSON that `trainready probe` prints, judged exactly as the operator would."""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from pydantic import ValidationError
+
+from trainready.diagnose.citing import cited, unmeasured
+from trainready.diagnose.format import Chunk, Cited, Context, Document, Evidence, Format, Unreadable
+from trainready.diagnose.manifests import Manifest
+from trainready.diagnose.nodes import thresholds_of
+from trainready.facts.host import HostFacts
+from trainready.facts.pod import PodFacts
+from trainready.rules.baseline import learn
+from trainready.rules.host import assess_host
+from trainready.rules.pod import assess_pod
+
+MAX_CHARACTERS = 32 * 2**20
+
+_START = re.compile(r'\{\s{0,40}"probe":\s?"(host|pod)"')
+
+Probes = list[tuple[int, HostFacts | PodFacts]]
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self._text = ""
+        self._first = 0
+
+    def feed(self, chunk: Chunk) -> None:
+        self._first = self._first or chunk.first
+        self._text += chunk.text
+        if len(self._text) > MAX_CHARACTERS:
+            raise Unreadable("a file of probe output is limited to 32 MiB")
+
+    def finish(self) -> Probes | None:
+        found: Probes = []
+        line, offset = self._first, 0
+        for start in _START.finditer(self._text):
+            line, offset = line + self._text.count("\n", offset, start.start()), start.start()
+            try:
+                content, _ = json.JSONDecoder().raw_decode(self._text, offset)
+                found.append((line, (HostFacts if start[1] == "host" else PodFacts).model_validate(content)))
+            except ValidationError as error:
+                first = error.errors()[0]
+                where = ".".join(map(str, first["loc"]))
+                raise Unreadable(
+                    f"the probe output on line {line} is wrong at {where}: {first['msg']}"
+                ) from error
+            except (ValueError, RecursionError) as error:
+                raise Unreadable(f"the probe output on line {line} is cut off or damaged") from error
+        return found or None
+
+
+def _facts(probes: Probes) -> dict[str, Any]:
+    first, *later = (facts.as_json() for _, facts in probes)
+    return first | ({"later_captures": later} if later else {})
+
+
+def _judge_all(documents: Sequence[Document[Probes]], context: Context) -> Iterator[Cited]:
+    probes = [
+        (Evidence(d.path, line, "the probe's output"), d.node, p) for d in documents for line, p in d.value
+    ]
+    boots: dict[object, list[tuple[Evidence, str | None, HostFacts]]] = defaultdict(list)
+    for where, node, facts in probes:
+        if isinstance(facts, HostFacts):
+            boots[facts.boot_id or where].append((where, node, facts))
+    like = defaultdict(list)
+    for series in boots.values():
+        series.sort(key=lambda entry: entry[2].uptime_seconds or 0)
+        like[learn([series[-1][2]]).gpu_model].append(series)
+    for nodes in like.values():
+        baseline = learn(series[-1][2] for series in nodes)
+        for series in nodes:
+            where, node, host = series[-1]
+            earlier = series[-2][2] if len(series) > 1 else None
+            for found in assess_host(host, earlier, baseline, thresholds_of(context.hints)).findings:
+                yield cited(found.but(node=node), where)
+            if not host.gpus and not host.nics:
+                yield unmeasured(
+                    "The probe found no GPU and no RDMA NIC.", "Run `trainready probe` on a GPU node.", where
+                )
+    manifests = [d.value for d in context.documents if isinstance(d.value, Manifest)]
+    templates = [role.template for manifest in manifests for job in manifest.jobs for role in job.roles]
+    for where, _, pod in probes:
+        if isinstance(pod, PodFacts) and len(boots) == 1 and templates:
+            host = next(iter(boots.values()))[-1][2]
+            yield from (cited(f, where) for f in assess_pod(pod, host, learn([host]), templates[-1]).findings)
+        elif isinstance(pod, PodFacts):
+            message = "A pod's probe is judged beside its node's probe and its manifest."
+            yield unmeasured(message, "Run `trainready probe` on its node, and pass all three.", where)
+
+
+def _recognise(chunk: Chunk) -> bool:
+    return '"probe"' in chunk.text and _START.search(chunk.text) is not None
+
+
+FORMAT: Format[Probes] = Format("probe", _recognise, _Reader, _facts, lambda *given: list(_judge_all(*given)))

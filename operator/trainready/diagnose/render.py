@@ -1,0 +1,50 @@
+"""The answer as plain text."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from trainready.diagnose.answer import Answer
+from trainready.diagnose.format import Cited
+from trainready.findings import one_line
+
+MAX_FINDINGS = 20
+_MAX_EVIDENCE = 3
+
+
+def _finding(cited: Cited, lead: str = "") -> Iterator[str]:
+    found = cited.finding
+    node = f" on {found.node}" if found.node else ""
+    yield f"{lead}{found.reason}{node} ({found.severity}, {found.scope})"
+    yield f"  {found.message}"
+    for seen in cited.evidence[:_MAX_EVIDENCE]:
+        place = seen.path if seen.line is None else f"{seen.path}:{seen.line}"
+        yield f"  Evidence: {place}" + (f": {one_line(seen.text, 200)}" if seen.text else "")
+    yield f"  Fix: {found.fix}"
+    yield ""
+
+
+def _lines(answer: Answer) -> Iterator[str]:
+    rest = list(answer.findings)
+    if answer.cause:
+        yield from _finding(rest.pop(0), "Most likely cause: ")
+    elif answer.files:
+        yield from ("No fault shows in the files that were read.", "")
+    yield f"Verdict: {answer.verdict}"
+    if answer.next_command:
+        yield f"Run next: {answer.next_command}"
+    yield ""
+    for cited in rest[:MAX_FINDINGS]:
+        yield from _finding(cited, "Also: " if answer.cause else "")
+    if len(rest) > MAX_FINDINGS:
+        yield from (f"{len(rest) - MAX_FINDINGS} more findings are in the output of -o json.", "")
+    kinds = Counter(file["kind"] for file in answer.files)
+    if kinds:
+        yield "Read: " + ", ".join(f"{kind} ({count})" for kind, count in kinds.items())
+
+
+def render(answer: Answer) -> str:
+    """Names of files come from archives too, so no line may carry a control character to the terminal."""
+    return "".join(
+        line[: len(line) - len(line.lstrip())] + one_line(line.lstrip(), 4096) + "\n"
+        for line in _lines(answer)
+    )

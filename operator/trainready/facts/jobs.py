@@ -1,0 +1,163 @@
+"""The GPU pods of a training job, in whichever of the usual kinds it is written."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from trainready.facts.template import Json, Template, mapping, mappings
+
+RUNTIMES = ("TrainingRuntime", "ClusterTrainingRuntime")
+KINDS = (
+    *("Pod", "Job", "JobSet", "MPIJob", "PyTorchJob", "TrainJob", "RayJob", "RayCluster"),
+    *("StatefulSet", "Deployment", *RUNTIMES),
+)
+
+_TENSOR_PARALLEL = re.compile(
+    r"(?:tensor[-_](?:model[-_])?parallel(?:ism)?[-_](?:size|degree)|--tp(?:[-_]size)?|\btp_size)"
+    r"[\s=:\"']{1,8}(?:\$[({]?(\w{1,64})|(\d{1,4})\b)",
+    re.IGNORECASE | re.ASCII,
+)
+_NODES = re.compile(r"--nnodes[\s=\"']{1,4}(\d{1,6})(?![:\d])|(--standalone)", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Role:
+    """One pod template of a job."""
+
+    path: str
+    """Where it is in the manifest. Empty for a bare Pod."""
+    template: Json
+    replicas: int
+    partial: bool = False
+    """The rest of the template is in a runtime that is not at hand."""
+    lines: Mapping[str, int] = field(default_factory=dict)
+    """The line of each field in the manifest."""
+
+    def line_of(self, name: str) -> int | None:
+        """The line of a field of the GPU container, or of the nearest field above it that is there."""
+        return line_of(self.lines, Template.read(self.template, self.path).field(name))
+
+
+def line_of(lines: Mapping[str, int], path: str) -> int | None:
+    path = path.lstrip(".")
+    while path and path not in lines:
+        path = path[: max(path.rfind("."), path.rfind("["), 0)]
+    return lines.get(path)
+
+
+@dataclass(frozen=True)
+class Job:
+    kind: str
+    name: str
+    namespace: str
+    roles: tuple[Role, ...]
+    """Those with GPUs."""
+    commands: str
+    """The commands, arguments and variables of every role, launchers included."""
+    line: int | None
+
+    @property
+    def pods(self) -> int:
+        return sum(role.replicas for role in self.roles)
+
+    @property
+    def nodes(self) -> int | None:
+        """What the launcher is told."""
+        match = _NODES.search(self.commands)
+        return int(match[1] or 1) if match else None
+
+    @property
+    def tensor_parallel(self) -> int | None:
+        for match in _TENSOR_PARALLEL.finditer(self.commands):
+            if match[2]:
+                return int(match[2]) or None
+            if value := re.search(rf"\b{match[1]}=[\"']?([0-9]{{1,4}})\b", self.commands):
+                return int(value[1]) or None
+        return None
+
+
+def _count(value: object) -> int:
+    return value if isinstance(value, int) and 0 <= value < 10**6 else 1
+
+
+def _roles(body: Json, runtimes: Mapping[str, Json]) -> Iterator[Role]:
+    kind, spec = body.get("kind"), mapping(body.get("spec"))
+    if kind == "Pod":
+        yield Role("", body, 1)
+    elif kind in ("Job", "StatefulSet", "Deployment"):
+        count = spec.get("parallelism" if kind == "Job" else "replicas")
+        yield Role("spec.template", mapping(spec.get("template")), _count(count))
+    elif kind == "JobSet":
+        yield from _replicated(spec, "spec")
+    elif kind in RUNTIMES:
+        nodes = _count(mapping(spec.get("mlPolicy")).get("numNodes"))
+        for role in _replicated(mapping(mapping(spec.get("template")).get("spec")), "spec.template.spec"):
+            yield Role(role.path, role.template, nodes)
+    elif kind in ("MPIJob", "PyTorchJob"):
+        key = "mpiReplicaSpecs" if kind == "MPIJob" else "pytorchReplicaSpecs"
+        for name, replica in mapping(spec.get(key)).items():
+            count, template = mapping(replica).get("replicas"), mapping(replica).get("template")
+            yield Role(f"spec.{key}.{name}.template", mapping(template), _count(count))
+    elif kind in ("RayJob", "RayCluster"):
+        prefix = "spec.rayClusterSpec" if kind == "RayJob" else "spec"
+        cluster = mapping(spec.get("rayClusterSpec")) if kind == "RayJob" else spec
+        head = mapping(mapping(cluster.get("headGroupSpec")).get("template"))
+        yield Role(f"{prefix}.headGroupSpec.template", head, 1)
+        for i, group in enumerate(mappings(cluster.get("workerGroupSpecs"))):
+            count = max(_count(group.get("replicas")), 1) * _count(group.get("numOfHosts"))
+            yield Role(f"{prefix}.workerGroupSpecs[{i}].template", mapping(group.get("template")), count)
+    elif kind == "TrainJob":
+        yield _trainer(spec, runtimes.get(runtime_name(body)))
+
+
+def runtime_name(train_job: Json) -> str:
+    return str(mapping(mapping(train_job.get("spec")).get("runtimeRef")).get("name"))
+
+
+def _replicated(spec: Json, prefix: str) -> Iterator[Role]:
+    for i, replicated in enumerate(mappings(spec.get("replicatedJobs"))):
+        job = mapping(mapping(replicated.get("template")).get("spec"))
+        count = _count(replicated.get("replicas")) * _count(job.get("parallelism"))
+        yield Role(
+            f"{prefix}.replicatedJobs[{i}].template.spec.template", mapping(job.get("template")), count
+        )
+
+
+def _trainer(spec: Json, runtime: Json | None) -> Role:
+    """A TrainJob only overrides parts of its runtime's trainer pod."""
+    trainer = mapping(spec.get("trainer"))
+    bases = list(_roles(runtime, {})) if runtime else []
+    base = bases[-1] if bases else Role("", {}, 1)
+    pod = Template.read(base.template)
+    container = dict(pod.container) | {key: trainer[key] for key in ("command", "args") if key in trainer}
+    container["resources"] = trainer.get("resourcesPerNode") or container.get("resources")
+    container["env"] = mappings(container.get("env")) + mappings(trainer.get("env"))
+    template = dict(base.template) | {"spec": dict(pod.spec) | {"containers": [container]}}
+    overridden = any(key in spec for key in ("podTemplateOverrides", "podSpecOverrides", "runtimePatches"))
+    count = _count(trainer.get("numNodes", base.replicas))
+    return Role("spec.trainer", template, count, partial=not bases or overridden)
+
+
+def _commands(spec: Json, roles: Sequence[Role]) -> str:
+    words = [str(spec.get("entrypoint", ""))]
+    for role in roles:
+        pod = Template.read(role.template)
+        for key in ("command", "args"):
+            given = pod.container.get(key)
+            words += map(str, given if isinstance(given, list) else [given or ""])
+        words += [f"{name}={value}" for name, value in pod.env.items()]
+    return " ".join(words)
+
+
+def read_job(body: Json, lines: Mapping[str, int], runtimes: Mapping[str, Json]) -> Job:
+    metadata = mapping(body.get("metadata"))
+    roles = [Role(r.path, r.template, r.replicas, r.partial, lines) for r in _roles(body, runtimes)]
+    pods = [(role, Template.read(role.template)) for role in roles]
+    return Job(
+        kind=str(body.get("kind")),
+        name=str(metadata.get("name") or metadata.get("generateName") or ""),
+        namespace=str(metadata.get("namespace") or "default"),
+        roles=tuple(role for role, pod in pods if role.replicas and (pod.gpus or pod.claims)),
+        commands=_commands(mapping(body.get("spec")), roles),
+        line=lines.get("kind"),
+    )
