@@ -8,8 +8,8 @@ from trainready.diagnose.known import link_gbps
 from trainready.diagnose.nccl_output import NcclOutput
 from trainready.facts.nccl import NcclTestRun
 from trainready.findings import Reason, Severity, finding
+from trainready.rules.busbw import LARGE_BYTES, LEAST_BYTES, RINGS, Bar, bar
 from trainready.rules.evidence import counted, size
-from trainready.rules.runs import LARGE_BYTES, LEAST_BYTES, RINGS, Bar, bar
 from trainready.rules.trials import rate
 
 _RING_TEST = f"`mpirun -x NCCL_DEBUG=INFO -x NCCL_ALGO=Ring -N 8 {NCCL_TEST}`"

@@ -1,103 +1,107 @@
-"""One run of nccl-tests that somebody else made, on hardware that is known only in part.
+"""Sorts a job's steps into runs and rounds, without the warm-up, for the rules that compare them."""
 
-The operator's floors are derived twice: for the least hardware that fits what is known, and for the usual
-hardware. Below the first, a run fails. Between the two it is suspect, and a hint would settle it.
-"""
-
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
+from statistics import median
 
-from trainready.api.spec import CheckSpec, Collective
-from trainready.facts.gpus import nvlink_fabric
-from trainready.facts.layout import Layout, Rail
-from trainready.facts.nccl import NcclTestRun
-from trainready.findings import Reason
-from trainready.rules.floors import ALL_TO_ALL_OF_ONE_NIC, OF_LINE_RATE, Floors, derive_floors
-from trainready.rules.template import rails_needed
+from trainready.facts.steps import Step
+from trainready.rules.sighting import Place
 
-LARGE_BYTES = 2**30
-LEAST_BYTES = 2**27
-RINGS = ("all_reduce", "all_gather", "reduce_scatter")
-
-_OF_ALL_REDUCE = 0.85
-"""Healthy runs of the other ring collectives come out a little lower."""
-_OF_LARGE = 0.25
-_FEW_RANKS = 64
-"""With more, latency decides the figure for anything but large messages."""
-_SLOWEST_RDMA_GBPS = 200
-_USUAL_GBPS = {"A100": 200, "H100": 400, "H200": 400, "H800": 200, "B200": 400}
+Round = list[Step]
+"""One step, on each rank that reported it."""
+Worker = tuple[str | None, int | None]
+"""A node and a rank."""
+RATES = ("mfu", "tflops", "tokens_per_gpu", "tokens", "samples")
 
 
 @dataclass(frozen=True)
-class Bar:
-    """GB/s."""
+class Run:
+    """From a start or restart to the next, at one scale and batch size."""
 
-    reason: Reason
-    least: float
-    """Below this the run fails. Zero if too little is known."""
-    usual: float
-    """Below this it is suspect."""
-    proves: float
-    """From here on it shows that all is well."""
-    basis: str
+    job: str | None
+    rounds: list[Round]
+
+    @property
+    def steps(self) -> Iterable[Step]:
+        return (step for round_ in self.rounds for step in round_)
 
 
-def _floors(model: str | None, per_node: int, node_gpus: int, nics: int, gbps: float) -> Floors:
-    rails = tuple(Rail(i, None, None, gbps, gbps, None, None, None) for i in range(nics))
-    layout = Layout(model, node_gpus, None, None, rails)
-    return derive_floors(CheckSpec(), layout, gpus=per_node, rails=range(nics))
+def cost(step: Step) -> float | None:
+    """The step's time or, in a log without times, a figure in proportion to it."""
+    if step.seconds:
+        return step.seconds
+    return next((1 / value for name in RATES if (value := getattr(step, name))), None)
 
 
-def bar(run: NcclTestRun, model: str | None, gbps: float | None, nics: int | None) -> Bar | None:
-    """None where the run's size or collective allows no judgement."""
-    size, hosts = run.max_bytes or 0, len(run.hosts)
-    if size < LEAST_BYTES or (size < LARGE_BYTES and (run.ranks or 0) > _FEW_RANKS):
-        return None
-    per_node = run.ranks // hosts if run.ranks and hosts else None
-    found = _inside(run, model) if hosts == 1 else _across(run, model, per_node, gbps, nics)
-    if found is None:
-        return None
-    scale = 1.0 if run.collective in ("all_reduce", "alltoall") else _OF_ALL_REDUCE
-
-    def fitted(floor: float) -> float:
-        one_nic = ALL_TO_ALL_OF_ONE_NIC * (gbps or _SLOWEST_RDMA_GBPS) / 8
-        return scale * (floor if size >= LARGE_BYTES else min(floor, max(_OF_LARGE * floor, one_nic)))
-
-    return Bar(found.reason, fitted(found.least), fitted(found.usual), scale * found.proves, found.basis)
+def typical(steps: Iterable[Step], name: str) -> float | None:
+    """The median of one field, or of "cost"."""
+    values = (cost(step) if name == "cost" else getattr(step, name) for step in steps)
+    known = [value for value in values if value is not None]
+    return float(median(known)) if known else None
 
 
-def _inside(run: NcclTestRun, model: str | None) -> Bar | None:
-    node = _floors(model, 8, 8, 0, 0).node
-    if not node or run.collective not in (*RINGS, None) or run.groups > 1:
-        return None
-    if (run.ranks or 0) >= 8:
-        return Bar(Reason.NODE_BANDWIDTH_LOW, node, node, node, f"8 of {model} over NVLink")
-    return Bar(Reason.NODE_BANDWIDTH_LOW, 0, node / 2, node / 2, f"{run.ranks} of {model} over NVLink")
+def noise(values: Sequence[float]) -> float:
+    """The relative standard deviation from one value to the next. Trends and rare spikes do not count."""
+    changes = [abs(after - before) / max(after, before) for before, after in pairwise(values) if before]
+    return 1.05 * median(changes) if changes else 0
 
 
-def _across(
-    run: NcclTestRun, model: str | None, per_node: int | None, gbps: float | None, nics: int | None
-) -> Bar | None:
-    split = run.groups > 1
-    if run.collective not in (*RINGS, "alltoall", None) or (split and run.groups != per_node):
-        return None
-    node_gpus = 4 if "GB200" in (model or "") else 8 if nvlink_fabric(model) else per_node or 8
-    gpus = per_node or node_gpus
-    usual_gbps = gbps or next((v for k, v in _USUAL_GBPS.items() if k in (model or "")), None)
-    rate = usual_gbps or _SLOWEST_RDMA_GBPS
-    usual_nics = rails_needed(gpus, node_gpus, nics or (node_gpus if nvlink_fabric(model) else 1))
+def duration(seconds: float) -> str:
+    return (
+        f"{seconds:.3g} s"
+        if 1 <= seconds < 1000
+        else f"{seconds * 1000:.3g} ms"
+        if seconds < 1
+        else f"{seconds:.0f} s"
+    )
 
-    def floor(count: int) -> float:
-        floors = _floors(model, gpus, node_gpus, count, rate)
-        if split:
-            return floors.rail
-        return floors.ring[Collective.ALL_TO_ALL if run.collective == "alltoall" else Collective.ALL_REDUCE]
 
-    least = floor(usual_nics if nics else 1) if gbps else 0
-    usual = proves = floor(usual_nics)
-    if not split and run.collective != "alltoall" and not (nvlink_fabric(model) and gpus == node_gpus):
-        # The floor allows for GPUs that have only PCIe between them, which these may not be.
-        proves = OF_LINE_RATE * usual_nics * rate / 8
-        usual = proves if model is None or nvlink_fabric(model) else usual
-    if not usual_gbps:
-        proves = OF_LINE_RATE * 8 * max(_USUAL_GBPS.values()) / 8
-    return Bar(Reason.BUS_BANDWIDTH_LOW, least, usual, proves, f"{usual_nics} x {rate:g}Gb/s in each node")
+def place(step: Step, text: str) -> Place:
+    where = [
+        f"{name} {value}" for name, value in (("step", step.step), ("rank", step.rank)) if value is not None
+    ]
+    return Place(step.path or "", step.line, ", ".join(where) + (": " if where else "") + text)
+
+
+def runs_of(steps: Iterable[Step]) -> list[Run]:
+    """A rank whose step number falls has restarted."""
+    jobs: dict[tuple[object, ...], list[Step]] = defaultdict(list)
+    for step in steps:
+        jobs[step.group, step.job, step.scale].append(step)
+    return [Run(rounds[0][0].job, _warm(rounds)) for job in jobs.values() for rounds in _starts(job)]
+
+
+def _starts(steps: Sequence[Step]) -> Iterator[list[Round]]:
+    last: dict[Worker, int] = {}
+    restarts: Counter[Worker] = Counter()
+    latecomers: set[Worker] = set()
+    numbered = []
+    for step in steps:
+        worker = step.node, step.rank
+        number = last.get(worker, 0) + 1 if step.step is None else step.step
+        if worker not in last and restarts:
+            latecomers.add(worker)
+        if number < last.get(worker, 0) - 1:  # Lines of neighbouring steps may overtake each other.
+            restarts[worker] += 1
+        last[worker] = number
+        numbered.append((worker, restarts[worker], number, step))
+    most = max(restarts.values(), default=0)
+    starts: dict[tuple[int, float | None], dict[int, Round]] = defaultdict(lambda: defaultdict(list))
+    for worker, start, number, step in numbered:
+        # A rank that joined at a restart took no part in the first start.
+        missed = most - restarts[worker] if worker in latecomers else 0
+        starts[start + missed, step.batch][number].append(step)
+    for rounds in starts.values():
+        yield [rounds[number] for number in sorted(rounds)]
+
+
+def _warm(rounds: list[Round]) -> list[Round]:
+    """The first steps compile, fill caches and open connections."""
+    costs = [typical(round_, "cost") or 0 for round_ in rounds[:50]]
+    usual = median(costs[len(costs) // 2 :])
+    cold = 0
+    while cold < min(len(rounds) // 2, 25) and costs[cold] > usual * 1.3:
+        cold += 1
+    return rounds[cold:]

@@ -1,0 +1,103 @@
+"""One run of nccl-tests that somebody else made, on hardware that is known only in part.
+
+The operator's floors are derived twice: for the least hardware that fits what is known, and for the usual
+hardware. Below the first, a run fails. Between the two it is suspect, and a hint would settle it.
+"""
+
+from dataclasses import dataclass
+
+from trainready.api.spec import CheckSpec, Collective
+from trainready.facts.gpus import nvlink_fabric
+from trainready.facts.layout import Layout, Rail
+from trainready.facts.nccl import NcclTestRun
+from trainready.findings import Reason
+from trainready.rules.floors import ALL_TO_ALL_OF_ONE_NIC, OF_LINE_RATE, Floors, derive_floors
+from trainready.rules.template import rails_needed
+
+LARGE_BYTES = 2**30
+LEAST_BYTES = 2**27
+RINGS = ("all_reduce", "all_gather", "reduce_scatter")
+
+_OF_ALL_REDUCE = 0.85
+"""Healthy runs of the other ring collectives come out a little lower."""
+_OF_LARGE = 0.25
+_FEW_RANKS = 64
+"""With more, latency decides the figure for anything but large messages."""
+_SLOWEST_RDMA_GBPS = 200
+_USUAL_GBPS = {"A100": 200, "H100": 400, "H200": 400, "H800": 200, "B200": 400}
+
+
+@dataclass(frozen=True)
+class Bar:
+    """GB/s."""
+
+    reason: Reason
+    least: float
+    """Below this the run fails. Zero if too little is known."""
+    usual: float
+    """Below this it is suspect."""
+    proves: float
+    """From here on it shows that all is well."""
+    basis: str
+
+
+def _floors(model: str | None, per_node: int, node_gpus: int, nics: int, gbps: float) -> Floors:
+    rails = tuple(Rail(i, None, None, gbps, gbps, None, None, None) for i in range(nics))
+    layout = Layout(model, node_gpus, None, None, rails)
+    return derive_floors(CheckSpec(), layout, gpus=per_node, rails=range(nics))
+
+
+def bar(run: NcclTestRun, model: str | None, gbps: float | None, nics: int | None) -> Bar | None:
+    """None where the run's size or collective allows no judgement."""
+    size, hosts = run.max_bytes or 0, len(run.hosts)
+    if size < LEAST_BYTES or (size < LARGE_BYTES and (run.ranks or 0) > _FEW_RANKS):
+        return None
+    per_node = run.ranks // hosts if run.ranks and hosts else None
+    found = _inside(run, model) if hosts == 1 else _across(run, model, per_node, gbps, nics)
+    if found is None:
+        return None
+    scale = 1.0 if run.collective in ("all_reduce", "alltoall") else _OF_ALL_REDUCE
+
+    def fitted(floor: float) -> float:
+        one_nic = ALL_TO_ALL_OF_ONE_NIC * (gbps or _SLOWEST_RDMA_GBPS) / 8
+        return scale * (floor if size >= LARGE_BYTES else min(floor, max(_OF_LARGE * floor, one_nic)))
+
+    return Bar(found.reason, fitted(found.least), fitted(found.usual), scale * found.proves, found.basis)
+
+
+def _inside(run: NcclTestRun, model: str | None) -> Bar | None:
+    node = _floors(model, 8, 8, 0, 0).node
+    if not node or run.collective not in (*RINGS, None) or run.groups > 1:
+        return None
+    if (run.ranks or 0) >= 8:
+        return Bar(Reason.NODE_BANDWIDTH_LOW, node, node, node, f"8 of {model} over NVLink")
+    return Bar(Reason.NODE_BANDWIDTH_LOW, 0, node / 2, node / 2, f"{run.ranks} of {model} over NVLink")
+
+
+def _across(
+    run: NcclTestRun, model: str | None, per_node: int | None, gbps: float | None, nics: int | None
+) -> Bar | None:
+    split = run.groups > 1
+    if run.collective not in (*RINGS, "alltoall", None) or (split and run.groups != per_node):
+        return None
+    node_gpus = 4 if "GB200" in (model or "") else 8 if nvlink_fabric(model) else per_node or 8
+    gpus = per_node or node_gpus
+    usual_gbps = gbps or next((v for k, v in _USUAL_GBPS.items() if k in (model or "")), None)
+    rate = usual_gbps or _SLOWEST_RDMA_GBPS
+    usual_nics = rails_needed(gpus, node_gpus, nics or (node_gpus if nvlink_fabric(model) else 1))
+
+    def floor(count: int) -> float:
+        floors = _floors(model, gpus, node_gpus, count, rate)
+        if split:
+            return floors.rail
+        return floors.ring[Collective.ALL_TO_ALL if run.collective == "alltoall" else Collective.ALL_REDUCE]
+
+    least = floor(usual_nics if nics else 1) if gbps else 0
+    usual = proves = floor(usual_nics)
+    if not split and run.collective != "alltoall" and not (nvlink_fabric(model) and gpus == node_gpus):
+        # The floor allows for GPUs that have only PCIe between them, which these may not be.
+        proves = OF_LINE_RATE * usual_nics * rate / 8
+        usual = proves if model is None or nvlink_fabric(model) else usual
+    if not usual_gbps:
+        proves = OF_LINE_RATE * 8 * max(_USUAL_GBPS.values()) / 8
+    return Bar(Reason.BUS_BANDWIDTH_LOW, least, usual, proves, f"{usual_nics} x {rate:g}Gb/s in each node")
