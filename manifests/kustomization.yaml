@@ -7,6 +7,7 @@ resources:
   - namespace.yaml
   - priorityclass.yaml
   - rbac.yaml
+  - viewer.yaml
   - deployment.yaml
 images:
   - name: trainready

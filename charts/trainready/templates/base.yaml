@@ -1,0 +1,7 @@
+{{- if .Values.namespace.create }}
+{{ include "trainready.manifest" (list . "namespace.yaml") }}
+{{- end }}
+{{- range list "priorityclass.yaml" "rbac.yaml" "viewer.yaml" }}
+---
+{{ include "trainready.manifest" (list $ .) }}
+{{- end }}

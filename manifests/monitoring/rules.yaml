@@ -1,0 +1,90 @@
+# Every expression drops the pod's own labels, so that a restart of the operator starts no alert anew.
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  name: trainready
+  namespace: trainready-system
+  labels:
+    app.kubernetes.io/name: trainready
+spec:
+  groups:
+    - name: trainready
+      rules:
+        - alert: TrainreadyOperatorDown
+          expr: absent(trainready_leader == 1)
+          for: 5m
+          labels: {severity: critical}
+          annotations:
+            summary: No trainready operator is leading. Results do not expire, and the gates stay as they were.
+            runbook_url: docs/monitoring.md#alerts
+        - alert: TrainreadyOperatorErrors
+          expr: sum by (component) (increase(trainready_errors_total[10m])) > 10
+          for: 15m
+          labels: {severity: warning}
+          annotations:
+            summary: The operator's {{ $labels.component }} work keeps failing. Its log has the cause.
+            runbook_url: docs/monitoring.md#alerts
+        - alert: TrainreadyCheckNotReady
+          expr: max by (check) (trainready_check_condition{condition="Ready", status="False"})
+          for: 5m
+          labels: {severity: critical}
+          annotations:
+            summary: Check {{ $labels.check }} admits no jobs. `kubectl get thc {{ $labels.check }}` says why.
+            runbook_url: docs/gates.md#why-a-gate-is-closed
+        - alert: TrainreadyResultsAging
+          expr: max by (check) (trainready_check_age_seconds / trainready_check_max_age_seconds) > 0.8
+          for: 5m
+          labels: {severity: warning}
+          annotations:
+            summary: The results of check {{ $labels.check }} are close to maxAge, when they stop counting.
+            runbook_url: docs/monitoring.md#alerts
+        - alert: TrainreadyRunStuck
+          expr: max by (check) (trainready_run_active_seconds) > 2 * 3600
+          labels: {severity: warning}
+          annotations:
+            summary: A run of check {{ $labels.check }} has lasted over two hours.
+            runbook_url: docs/monitoring.md#alerts
+        - alert: TrainreadyTaintsHeldBack
+          expr: max by (check) (trainready_taints_held_back) > 0
+          for: 5m
+          labels: {severity: critical}
+          annotations:
+            summary: maxTainted leaves {{ $value }} failing nodes of check {{ $labels.check }} schedulable.
+            runbook_url: docs/gates.md#why-a-gate-is-closed
+        - alert: TrainreadyNodeUnhealthy
+          expr: >-
+            max by (check, node, reason) (trainready_node_finding{severity="Failure"})
+            and on (check, node) trainready_node_verdict{verdict="Unhealthy"}
+          for: 5m
+          labels: {severity: warning}
+          annotations:
+            summary: Node {{ $labels.node }} fails check {{ $labels.check }} with {{ $labels.reason }}.
+            runbook_url: docs/reasons.md#{{ $labels.reason | toLower }}
+        - alert: TrainreadyFabricOrConfigFault
+          expr: max by (check, reason) (trainready_findings{severity="Failure", scope=~"Fabric|Config"})
+          for: 5m
+          labels: {severity: critical}
+          annotations:
+            summary: Check {{ $labels.check }} finds {{ $labels.reason }}, which is not one node's fault.
+            runbook_url: docs/reasons.md#{{ $labels.reason | toLower }}
+        - alert: TrainreadyNodesNotMeasured
+          expr: max by (check) (trainready_nodes{verdict="Unknown"}) > 0
+          for: 2h
+          labels: {severity: warning}
+          annotations:
+            summary: Check {{ $labels.check }} cannot measure {{ $value }} nodes.
+            runbook_url: docs/reasons.md#notmeasured
+        - alert: TrainreadyGateCheckMissing
+          expr: max by (kind, name, check) (trainready_gate_check_missing) == 1
+          for: 5m
+          labels: {severity: warning}
+          annotations:
+            summary: "{{ $labels.kind }} {{ $labels.name }} is gated by check {{ $labels.check }}, which does not exist."
+            runbook_url: docs/gates.md#a-check-that-does-not-exist
+        - alert: TrainreadyGateOverridden
+          expr: max by (kind, name, check) (trainready_gate_overridden) == 1
+          for: 1h
+          labels: {severity: warning}
+          annotations:
+            summary: An override has held the gate of {{ $labels.kind }} {{ $labels.name }} open for an hour.
+            runbook_url: docs/gates.md#emergency-override

@@ -1,0 +1,83 @@
+rule_files: [rules.yaml]
+evaluation_interval: 1m
+tests:
+  - name: a healthy fleet with a standby replica and a short restart raises nothing
+    interval: 1m
+    input_series:
+      - {series: 'trainready_leader{pod="a"}', values: 1x100 stale _ 1x100}
+      - {series: 'trainready_leader{pod="b"}', values: 0x200}
+      - {series: 'trainready_errors_total{component="watch"}', values: 0+0.2x200}
+      - {series: 'trainready_check_condition{check="c",condition="Ready",status="Unknown"}', values: 1x200}
+      - {series: 'trainready_check_condition{check="c",condition="LinksHealthy",status="False"}', values: 1x200}
+      - {series: 'trainready_check_age_seconds{check="c"}', values: 30000+60x200}
+      - {series: 'trainready_check_max_age_seconds{check="c"}', values: 86400x200}
+      - {series: 'trainready_run_active_seconds{check="c"}', values: 600x200}
+      - {series: 'trainready_taints_held_back{check="c"}', values: 0x200}
+      - {series: 'trainready_nodes{check="c",verdict="Unknown"}', values: 0x200}
+      - {series: 'trainready_findings{check="c",reason="Congestion",severity="Warning",scope="Fabric"}', values: 4x200}
+      - {series: 'trainready_gate_check_missing{kind="Namespace",name="n",check="c"}', values: 0x200}
+      - {series: 'trainready_gate_overridden{kind="Namespace",name="n",check="c"}', values: 0x200}
+    promql_expr_test:
+      - {expr: 'count_over_time(ALERTS{alertstate="firing"}[200m])', eval_time: 200m, exp_samples: []}
+
+  - name: an operator that has gone, with only a standby left
+    interval: 1m
+    input_series:
+      - {series: 'trainready_leader{pod="a"}', values: 1x5 stale}
+      - {series: 'trainready_leader{pod="b"}', values: 0x20}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 12m
+        exp_samples: [{labels: '{alertname="TrainreadyOperatorDown"}', value: 1}]
+
+  - name: a bad node alerts by itself, and a bad switch once for all its nodes
+    interval: 1m
+    input_series:
+      - {series: 'trainready_node_verdict{check="c",node="a",verdict="Unhealthy"}', values: 1x10}
+      - {series: 'trainready_node_finding{check="c",node="a",reason="GDROff",severity="Failure"}', values: 1x10}
+      - {series: 'trainready_node_finding{check="c",node="a",reason="BandwidthDrift",severity="Warning"}', values: 1x10}
+      - {series: 'trainready_node_verdict{check="c",node="b",verdict="Impaired"}', values: 1x10}
+      - {series: 'trainready_node_finding{check="c",node="b",reason="RailDown",severity="Failure"}', values: 1x10}
+      - {series: 'trainready_findings{check="c",reason="GDROff",severity="Failure",scope="Node"}', values: 1x10}
+      - {series: 'trainready_findings{check="c",reason="RailDown",severity="Failure",scope="Fabric"}', values: 16x10}
+    alert_rule_test:
+      - alertname: TrainreadyNodeUnhealthy
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {check: c, node: a, reason: GDROff, severity: warning}
+            exp_annotations:
+              summary: Node a fails check c with GDROff.
+              runbook_url: docs/reasons.md#gdroff
+      - alertname: TrainreadyFabricOrConfigFault
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {check: c, reason: RailDown, severity: critical}
+            exp_annotations:
+              summary: Check c finds RailDown, which is not one node's fault.
+              runbook_url: docs/reasons.md#raildown
+
+  - name: every other trouble
+    interval: 1m
+    input_series:
+      - {series: trainready_leader, values: 1x130}
+      - {series: 'trainready_errors_total{component="check"}', values: 0+6x130}
+      - {series: 'trainready_check_condition{check="c",condition="Ready",status="False"}', values: 1x130}
+      - {series: 'trainready_check_age_seconds{check="c"}', values: 70000+60x130}
+      - {series: 'trainready_check_max_age_seconds{check="c"}', values: 86400x130}
+      - {series: 'trainready_run_active_seconds{check="c"}', values: 0+60x130}
+      - {series: 'trainready_taints_held_back{check="c"}', values: 2x130}
+      - {series: 'trainready_nodes{check="c",verdict="Unknown"}', values: 3x130}
+      - {series: 'trainready_gate_check_missing{kind="Namespace",name="n",check="typo"}', values: 1x130}
+      - {series: 'trainready_gate_overridden{kind="AdmissionCheck",name="k",check="c"}', values: 1x130}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 125m
+        exp_samples:
+          - {labels: '{alertname="TrainreadyOperatorErrors"}', value: 1}
+          - {labels: '{alertname="TrainreadyCheckNotReady"}', value: 1}
+          - {labels: '{alertname="TrainreadyResultsAging"}', value: 1}
+          - {labels: '{alertname="TrainreadyRunStuck"}', value: 1}
+          - {labels: '{alertname="TrainreadyTaintsHeldBack"}', value: 1}
+          - {labels: '{alertname="TrainreadyNodesNotMeasured"}', value: 1}
+          - {labels: '{alertname="TrainreadyGateCheckMissing"}', value: 1}
+          - {labels: '{alertname="TrainreadyGateOverridden"}', value: 1}
