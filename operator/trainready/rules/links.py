@@ -1,7 +1,7 @@
 """Compute NICs: their presence, links and settings, and their PCIe path to the GPUs."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from trainready.api.spec import Thresholds
 from trainready.api.units import gigabits
@@ -11,7 +11,7 @@ from trainready.findings import Assessment, Finding, Reason, finding
 from trainready.rules.baseline import Baseline, expected_gbps
 from trainready.rules.evidence import counted, judged, listed, rate, together
 from trainready.rules.gpus import gpu_name
-from trainready.rules.rails import Shape
+from trainready.rules.rails import Shape, kind
 
 
 def present(shape: Shape) -> list[tuple[int, Nic]]:
@@ -71,6 +71,13 @@ def _presence(host: HostFacts, shape: Shape, thresholds: Thresholds) -> Assessme
     holes = [(rail, shape.slots[rail]) for rail, nic in enumerate(shape.nics) if nic is None]
     if found >= expected:
         return judged(Reason.NIC_MISSING, (), complete=True)
+    # With few NICs a dead one looks like a spare, and only the spec's count shows that it is not.
+    kinds = {kind(nic) for nic in shape.nics if nic}
+    dead = [
+        nic for nic in host.nics or () if nic.up is False and kind(nic) in kinds and nic not in shape.nics
+    ]
+    if not holes and len(dead) == expected - found:
+        return Assessment(tuple(_down([(None, nic) for nic in dead])), frozenset({Reason.NIC_MISSING}))
     # In the kernel's exclusive namespace mode, a NIC that a pod holds vanishes from the host's view.
     if host.unseen_nics and host.pods != () and all(s.address in (None, *host.unseen_nics) for _, s in holes):
         return Assessment()
@@ -90,7 +97,7 @@ def _presence(host: HostFacts, shape: Shape, thresholds: Thresholds) -> Assessme
     return Assessment((missing,))
 
 
-def _down(nics: list[tuple[int, Nic]]) -> Iterator[Finding]:
+def _down(nics: Sequence[tuple[int | None, Nic]]) -> Iterator[Finding]:
     for rail, nic in nics:
         if nic.up is False:
             state = f"{nic.state} ({nic.physical_state})" if nic.physical_state else nic.state
@@ -100,7 +107,7 @@ def _down(nics: list[tuple[int, Nic]]) -> Iterator[Finding]:
             }
             yield finding(
                 Reason.LINK_DOWN,
-                f"{nic.name} on rail {rail} is {state}.",
+                f"{nic.name} is {state}." if rail is None else f"{nic.name} on rail {rail} is {state}.",
                 device=nic.name,
                 rail=rail,
                 observed=state,
