@@ -9,10 +9,16 @@ identity="node=$TRAINREADY_NODE hostname=$hostname"
 for verbs in /dev/infiniband/uverbs*; do
     read -r device <"/sys/class/infiniband_verbs/${verbs##*/}/ibdev" || continue
     function=/sys/class/infiniband/$device/device
+    # Soft-RoCE has no function of its own, so its network interface's stands in, as in the probes.
+    if [ ! -e "$function" ] && read -r parent <"${function%/*}/parent"; then
+        function=/sys/class/net/$parent/device
+        [ -e "$function/config" ] || function=$function/..
+    fi
     [ ! -e "$function/physfn" ] || function=$function/physfn
     address=$(cd -P "$function" && pwd) || continue
     identity="$identity ${address##*/}=$device"
 done 2>/dev/null
 echo "$identity" >/run/trainready/worker
 mkdir -p /run/sshd
-exec /usr/sbin/sshd -De -p "$TRAINREADY_SSH_PORT"
+# The keys are in a Secret volume, whose directory has mode 1777. By default sshd would not trust them.
+exec /usr/sbin/sshd -De -o StrictModes=no -p "$TRAINREADY_SSH_PORT"
