@@ -3,24 +3,29 @@
 # The base needs glibc, because the NVIDIA runtime mounts the host's NVML into the probes.
 ARG BASE_IMAGE=python:3.11-slim
 
-FROM ${BASE_IMAGE} AS build
+FROM ${BASE_IMAGE} AS dependencies
 ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1
 RUN python3 -m venv --without-pip /opt/trainready
 WORKDIR /src
 COPY requirements.lock ./
 RUN python3 -m pip --python /opt/trainready/bin/python install --no-deps -r requirements.lock
+
+FROM dependencies AS project
 COPY . .
 RUN python3 -m pip wheel --no-deps --wheel-dir /wheels . \
-    && python3 -m pip --python /opt/trainready/bin/python install --no-deps /wheels/*.whl \
+    && python3 -m pip --python /opt/trainready/bin/python install --no-deps --root /project /wheels/*.whl \
+    && cp -a /project/opt/trainready /opt/ \
     && /opt/trainready/bin/trainready --help >/dev/null
 
 FROM ${BASE_IMAGE}
 LABEL org.opencontainers.image.title="trainready" \
       org.opencontainers.image.description="Proves that a Kubernetes GPU cluster is fit to train"
-COPY --from=build /opt/trainready /opt/trainready
 # A pod template may set its own PATH, so the command is linked into a standard directory.
 RUN ln -s /opt/trainready/bin/trainready /usr/local/bin/trainready \
     && echo 'trainready:x:65532:65532::/tmp:/usr/sbin/nologin' >>/etc/passwd
+COPY --from=dependencies /opt/trainready /opt/trainready
+# The project has the last layer to itself, so after an upgrade every node pulls only that.
+COPY --from=project /project/opt/trainready /opt/trainready
 ENV PYTHONUNBUFFERED=1 PYTHONDONTWRITEBYTECODE=1
 USER 65532:65532
 ENTRYPOINT ["trainready"]

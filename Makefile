@@ -9,18 +9,24 @@ LOCK := $(UV) pip compile pyproject.toml --universal --python-version 3.11 --no-
 PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3.11 python; do \
 	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$python && break; done)
 
-.PHONY: help setup demo test lint format crds lock
+.PHONY: help setup demo test e2e-vm e2e-kind lint format crds lock
 
 help: ## list the targets
-	@sed -n 's/^\([a-z]*\):.*## /  make \1\t/p' Makefile
+	@sed -n 's/^\([a-z0-9-]*\):.*## /  make \1\t/p' Makefile
 
 setup: $(READY) ## only install
 
 demo: $(READY) ## run the operator on a simulated fleet; ARGS=--keep leaves it up
 	@$(BIN)/trainready demo $(ARGS)
 
-test: $(READY) ## run every test; ARGS goes to pytest
+test: $(READY) ## run every test but the two lanes below; ARGS goes to pytest
 	$(BIN)/python -m pytest $(ARGS)
+
+e2e-vm: $(READY) ## test on a real kubelet and Soft-RoCE in QEMU; needs root; ARGS goes to pytest
+	$(BIN)/python -m lanes.vm $(BIN)/python -m pytest -v lanes $(ARGS)
+
+e2e-kind: $(READY) ## the same without RDMA, on kind; needs docker, kind and kubectl
+	lanes/kind.sh $(BIN)/python -m pytest -v lanes/suite $(ARGS)
 
 lint: $(READY) ## ruff, mypy and the import contracts
 	$(BIN)/ruff check .

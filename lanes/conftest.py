@@ -1,0 +1,37 @@
+"""The lanes' tests run against a cluster that `make e2e-vm` or `make e2e-kind` has made for them."""
+
+import os
+
+import pytest
+
+from lanes.cluster import Check, Cluster
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    # Not KUBECONFIG: these tests taint nodes, and must never meet a cluster that matters.
+    if not (kubeconfig := os.environ.get("LANE_KUBECONFIG")):
+        pytest.exit("Run these tests with `make e2e-vm` or `make e2e-kind`.", returncode=2)
+    cluster = Cluster(kubeconfig)
+    cluster.watch()
+    try:
+        cluster.kubectl("rollout", "status", "deployment/trainready", "--timeout=10m")
+        yield cluster
+    finally:
+        cluster.close()
+
+
+@pytest.fixture
+def check(cluster):
+    """`check(**spec)` creates one. Whatever the test leaves is removed, so the next finds an idle node."""
+    yield lambda **spec: Check(cluster, **spec)
+    cluster.kubectl("delete", "traininghealthchecks,mpijobs", "--all", "--timeout=5m")
+    cluster.kubectl("delete", "pods", "--selector=app.kubernetes.io/component!=operator", "--timeout=5m")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.failed and (cluster := getattr(item, "funcargs", {}).get("cluster")):
+        report.sections.append(("the cluster", cluster.describe()))
+    return report

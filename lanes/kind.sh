@@ -1,0 +1,21 @@
+#!/usr/bin/env bash
+# Runs a command beside a new kind cluster with trainready installed. Needs docker, kind and kubectl.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+for program in docker kind kubectl; do
+    command -v $program >/dev/null || { echo "The kind lane needs $program on the PATH." >&2; exit 1; }
+done
+
+image=$(.venv/bin/python -c 'from lanes.cluster import IMAGE; print(IMAGE)')
+docker build --tag "$image" .
+name=trainready-$$ directory=$(mktemp -d)
+export KUBECONFIG=$directory/kubeconfig LANE_KUBECONFIG=$directory/kubeconfig
+trap 'kind delete cluster --name "$name"; rm -rf "$directory"' EXIT
+kind create cluster --name "$name" --wait 5m
+kind load docker-image --name "$name" "$image"
+kubectl label node "$name-control-plane" nvidia.com/gpu.present=true
+kubectl patch node "$name-control-plane" --subresource status -p '{"status":{"capacity":{"nvidia.com/gpu":"1"}}}'
+kubectl wait node "$name-control-plane" --for='jsonpath={.status.allocatable.nvidia\.com/gpu}=1' --timeout 2m
+kubectl apply -k manifests/
+kubectl apply -f lanes/mpijob-crd.yaml
+"$@"

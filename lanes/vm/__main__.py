@@ -1,0 +1,170 @@
+"""`python -m lanes.vm COMMAND...` runs a command beside a one-node cluster, and then removes the cluster.
+
+The command has kubectl on its PATH, the cluster in LANE_KUBECONFIG, and the node as `ssh -F $LANE_SSH node`.
+"""
+
+import asyncio
+import fcntl
+import json
+import os
+import platform
+import signal
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from lanes.cluster import Cluster
+from lanes.vm import oci
+from lanes.vm.build import build_all, install_programs
+from lanes.vm.controlplane import ControlPlane
+from lanes.vm.dockerfile import Cache, run
+from lanes.vm.qemu import NODE, new_share, qemu
+from trainready.kube import Mirror, connect
+from trainready.kube.kinds import PODS
+from trainready.sim import SimError, binaries
+from trainready.sim.mpi_operator import MpiOperator
+from trainready.sim.processes import children
+
+HOME = binaries.cache() / "vm-lane"
+BOOT_SECONDS = 900
+STARTED = time.monotonic()
+
+
+def say(text):
+    print(f"[{time.monotonic() - STARTED:4.0f} s] {text}", flush=True)
+
+
+def prepare_access(directory, share, ports):
+    run("ssh-keygen", "-q", "-t", "ecdsa", "-N", "", "-C", "lane", "-f", directory / "id")
+    (share / "id.pub").write_text((directory / "id.pub").read_text())
+    (directory / "ssh").write_text(
+        f'Hostname 127.0.0.1\nPort {ports["ssh"]}\nUser root\nIdentityFile "{directory}/id"\n'
+        "IdentitiesOnly yes\nBatchMode yes\nStrictHostKeyChecking no\nUserKnownHostsFile /dev/null\n"
+        "LogLevel ERROR\n"
+    )
+    settings = (f"{name.upper()}_PORT={ports[name]}\n" for name in ("api", "dns", "kubelet"))
+    (share / "settings").write_text("".join(settings))
+
+
+def prepare_cluster(cluster):
+    """The Node is made here, as a cloud provider would: the host reaches it only by a forwarded port."""
+    addresses = [
+        {"type": "InternalIP", "address": "10.0.2.15"},
+        {"type": "ExternalIP", "address": "127.0.0.1"},
+    ]
+    metadata = {"name": NODE, "labels": {"nvidia.com/gpu.present": "true"}}
+    node = {"apiVersion": "v1", "kind": "Node", "metadata": metadata, "status": {"addresses": addresses}}
+    runtime = {"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "metadata": {"name": "nvidia"}}
+    cluster.create(node)
+    cluster.create(runtime | {"handler": "nvidia"})
+    cluster.install()
+    # An emulated CPU that waits for a real one can stand still for longer than the shipped Lease lasts.
+    container = "/spec/template/spec/containers/0"
+    patience = [
+        {"op": "add", "path": f"{container}/command/-", "value": "--lease-seconds=120"},
+        {"op": "add", "path": f"{container}/startupProbe/periodSeconds", "value": 10},
+    ]
+    cluster.kubectl("patch", "deployment", "trainready", "--type=json", "-p", json.dumps(patience))
+
+
+async def control_mpi_jobs(directory):
+    """The simulator's MPIJob controller, with keys that a real sshd accepts."""
+    keys = ((directory / "id").read_text(), (directory / "id.pub").read_text())
+    async with connect(str(directory / "kubeconfig")) as client:
+        pods = Mirror(client, PODS, lambda pod: pod, lambda old, new: controller.pod_changed(new or old))
+        controller = MpiOperator(client, pods, lambda: 5, keys)
+        await asyncio.gather(pods.run(), controller.run())
+
+
+async def until(what, condition):
+    deadline = time.monotonic() + BOOT_SECONDS
+    while not await asyncio.to_thread(condition):
+        if time.monotonic() > deadline:
+            raise RuntimeError(f"waited in vain for {what}; the logs are in {HOME / 'logs'}")
+        await asyncio.sleep(2)
+
+
+async def beside_cluster(cache, built, directory, command):
+    share, logs = new_share(directory), HOME / "logs"
+    logs.mkdir(exist_ok=True)
+    oci.write_archive(cache, share / "images.tar", built.images, known=built.seeded)
+    plane, cluster = ControlPlane(directory, share), Cluster(directory / "kubeconfig")
+    prepare_access(directory, share, plane.ports)
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, asyncio.current_task().cancel)
+
+    async with children() as family, asyncio.TaskGroup() as group:
+        services = []
+
+        async def keep(program, *arguments):
+            log = logs / f"{Path(program).name}.log"
+            with log.open("w") as output:
+                environment = {"PATH": os.environ["PATH"], "TMPDIR": str(directory)}
+                process = await family.start(
+                    [program, *arguments], stdout=output, cwd=directory, env=environment
+                )
+            await process.wait()
+            raise RuntimeError(f"{program} ended:\n{log.read_text(errors='replace')[-2000:]}\nSee {log}")
+
+        def start(*argv):
+            services.append(group.create_task(keep(*argv)))
+
+        start("etcd", *plane.etcd())
+        start("kube-apiserver", *plane.api_server())
+        await until("the API server's certificate", plane.certificate.with_suffix(".key").exists)
+        plane.write_kubeconfigs()
+        await until("the API server", lambda: cluster.kubectl("get", "--raw=/readyz", check=False) == "ok")
+        await asyncio.to_thread(prepare_cluster, cluster)
+        kubelet = plane.ports["kubelet"]
+        start(*qemu(built.disk, forwards={plane.ports["ssh"]: 22, kubelet: kubelet}))
+        start("kube-scheduler", *plane.scheduler())
+        start("kube-controller-manager", *plane.controller_manager())
+        start(built.coredns, *plane.coredns())
+        services.append(group.create_task(control_mpi_jobs(directory)))
+        say("the control plane is up, and the guest boots")
+
+        offer = ("get", "node", NODE, "-o", "jsonpath={.status.allocatable}")
+        wanted = ('"nvidia.com/gpu":"2"', '"rdma/roce":"2"', '"rdma/shared":"2"')
+        await until("the node's devices", lambda: all(map(cluster.kubectl(*offer).__contains__, wanted)))
+        say("the node offers its devices")
+
+        access = {"LANE_KUBECONFIG": str(directory / "kubeconfig"), "LANE_SSH": str(directory / "ssh")}
+        process = await asyncio.create_subprocess_exec(*command, env=os.environ | access)
+        try:
+            return await process.wait()
+        finally:
+            if process.returncode is None:
+                process.terminate()
+            for service in services:
+                service.cancel()
+
+
+def main(command):
+    if not command:
+        return __doc__
+    if (platform.system(), platform.machine(), os.geteuid()) != ("Linux", "x86_64", 0):
+        return "The VM lane needs root on x86-64 Linux, since it builds its images in a chroot."
+    os.nice(5)
+    os.umask(0o022)
+    HOME.mkdir(parents=True, exist_ok=True)
+    with (HOME / "lock").open("w") as lock, tempfile.TemporaryDirectory(prefix="vm-lane-") as directory:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return f"Another run of the VM lane is using {HOME}."
+        install_programs()
+        cache = Cache(HOME / "built")
+        built = build_all(cache)
+        say("the images and the guest are built")
+        os.environ["PATH"] = f"{built.kubernetes}{os.pathsep}{os.environ['PATH']}"
+        status = asyncio.run(beside_cluster(cache, built, Path(directory), command))
+        cache.drop_unused()
+        say("the cluster is gone")
+        return status
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main(sys.argv[1:]))
+    except* (RuntimeError, SimError) as errors:
+        sys.exit(f"VM lane: {errors.exceptions[0]}")

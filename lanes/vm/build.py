@@ -1,0 +1,100 @@
+"""Everything that the lane makes before it boots, and keeps for the next run."""
+
+import asyncio
+import os
+import shutil
+import tempfile
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from lanes.cluster import IMAGE, REPOSITORY
+from lanes.vm import oci
+from lanes.vm.dockerfile import Image, build, digest, run
+from lanes.vm.qemu import HERE, seed
+from trainready.sim.binaries import binaries
+
+TESTS_IMAGE = "localhost/nccl-tests:stand-in"
+COREDNS = "1.8.4"
+
+_PROGRAMS = {
+    "qemu-system-x86_64": "qemu-system-x86",
+    "mmdebstrap": "mmdebstrap",
+    "mke2fs": "e2fsprogs",
+    "ssh": "openssh-client",
+}
+_DEBOOTSTRAP = (
+    *("unshare", "--mount", "mmdebstrap", "--quiet", "--mode=root", "--variant=apt"),
+    "--include=python3,python3-pip",
+    "--aptopt=APT::Install-Recommends false",
+    "--dpkgopt=force-unsafe-io",
+    *(f"--dpkgopt=path-exclude=/usr/share/{unread}/*" for unread in ("doc", "locale", "man")),
+    # No package may start its daemon in a build step.
+    '--customize-hook=cd "$1/usr/sbin" && printf "#!/bin/sh\\nexit 101\\n" >policy-rc.d'
+    " && chmod +x policy-rc.d",
+    "bookworm",
+)
+
+
+@dataclass(frozen=True)
+class Built:
+    disk: Path
+    """The directory with the kernel, its RAM disk, and a disk that holds all but the images' last layers."""
+    images: dict[str, Image]
+    seeded: frozenset[Path]
+    kubernetes: Path
+    coredns: Path
+
+
+def install_programs():
+    if missing := [package for program, package in _PROGRAMS.items() if not shutil.which(program)]:
+        if not shutil.which("apt-get"):
+            raise RuntimeError(f"the VM lane needs what Debian calls {', '.join(missing)}")
+        print(f"installing: {' '.join(missing)}", flush=True)
+        run("apt-get", "update", "-qq")
+        environment = os.environ | {"DEBIAN_FRONTEND": "noninteractive"}
+        run("apt-get", "install", "-qq", "-y", "--no-install-recommends", *missing, env=environment)
+
+
+def _debian(directory):
+    run(*_DEBOOTSTRAP, directory)
+    for name in ("hostname", "hosts", "resolv.conf"):
+        (directory / "etc" / name).unlink(missing_ok=True)
+        (directory / "etc" / name).touch()
+
+
+async def _coredns(directory):
+    import rattler
+
+    with tempfile.TemporaryDirectory() as scratch:
+        gateway = rattler.Gateway(cache_dir=Path(scratch, "index"))
+        records = await rattler.solve(["conda-forge"], [f"coredns =={COREDNS}"], gateway=gateway)
+        await rattler.install(records, directory, cache_dir=Path(scratch, "packages"), show_progress=False)
+
+
+def build_all(cache):
+    kubernetes = asyncio.run(binaries())
+    coredns = cache.entry(f"coredns-{COREDNS}", "CoreDNS", lambda new: asyncio.run(_coredns(new)))
+    key = digest(_DEBOOTSTRAP)
+    bases = {"debian": Image(key, (cache.entry(key, "Debian", _debian),))}
+    key = kubernetes.parent.name
+    kubelet = cache.entry(key, "the kubelet", lambda new: shutil.copy(kubernetes / "kubelet", new))
+    stages = build(cache, HERE / "Dockerfile", bases | {"kubernetes": Image(key, (kubelet,))})
+    product = build(cache, REPOSITORY / "Dockerfile", bases, BASE_IMAGE="debian")[None]
+    images = {f"docker.io/library/{IMAGE}": product, TESTS_IMAGE: stages["tests"]}
+
+    # Unpacking an image under emulation takes minutes, so the disk comes with all that seldom changes.
+    stable = {
+        f"localhost/layers:{number}": replace(image, layers=image.layers[:-1])
+        for number, image in enumerate(images.values())
+    }
+    stable["localhost/pause:1"] = stages["pause"]
+    seeded = frozenset(layer for image in stable.values() for layer in image.layers)
+
+    def disk(new):
+        script = 'cp root/boot/vmlinuz root/boot/initrd "$1"; mke2fs -q -t ext4 -d root "$1/disk" 6G'
+        stages["guest"].mounted(script, new)
+        seed(new, lambda path: oci.write_archive(cache, path, stable))
+
+    key = digest(stages["guest"].key, sorted(seeded))
+    directory = cache.entry(key, "the guest's disk, with the images' lower layers", disk)
+    return Built(directory, images, seeded, kubernetes, coredns / "bin/coredns")
