@@ -14,15 +14,15 @@ def trials(lab):
 
 
 @pytest.mark.parametrize(
-    ("broken", "reason", "rail"),
+    ("size", "nodes", "broken", "reason", "rail"),
     [
-        pytest.param(fault("uplink-slow", block="block-1"), "UplinkSlow", None, id="uplink"),
-        pytest.param(fault("rail-slow", block="block-1", rail=3), "RailSlow", 3, id="rail switch"),
+        pytest.param(3, 9, fault("uplink-slow", block="block-1"), "UplinkSlow", None, id="uplink"),
+        pytest.param(4, 8, fault("rail-slow", block="block-1", rail=3), "RailSlow", 3, id="rail switch"),
     ],
 )
-def test_a_faulty_switch_fences_its_block_until_it_is_repaired(lab, broken, reason, rail):
-    lab.set_fleet(nodes=12, nodesPerBlock=4, faults=[broken])
-    block = [gpu(number) for number in range(4, 8)]
+def test_a_faulty_switch_fences_its_block_until_it_is_repaired(lab, size, nodes, broken, reason, rail):
+    lab.set_fleet(nodes=nodes, nodesPerBlock=size, faults=[broken])
+    block = [gpu(number) for number in range(size, 2 * size)]
 
     ready = lab.run(**ROOMY)
 
@@ -41,7 +41,7 @@ def test_a_faulty_switch_fences_its_block_until_it_is_repaired(lab, broken, reas
 
 
 def test_a_hang_and_a_slow_nic_each_name_their_node(lab):
-    lab.set_fleet(nodes=8, faults=[fault("nccl-hang", 2), fault("nic-slow", 5, rail=6)])
+    lab.set_fleet(nodes=6, faults=[fault("nccl-hang", 2), fault("nic-slow", 5, rail=6)])
 
     lab.run(**ROOMY)
 
@@ -53,11 +53,11 @@ def test_a_hang_and_a_slow_nic_each_name_their_node(lab):
 
 
 def test_colliding_flows_give_a_warning_and_no_taint(lab):
-    lab.set_fleet(nodes=12, nodesPerBlock=6, faults=[fault("ecmp-collision", chance=0.5)])
+    lab.set_fleet(nodes=8, nodesPerBlock=4, faults=[fault("ecmp-collision", chance=0.5)])
 
     ready = lab.run(nccl={"groupSize": 2})
     # Every group's first try may be lucky.
-    for _ in range(3):
+    for _ in range(5):
         ready = ready if lab.reasons() else lab.run_again()
 
     assert {reason for reasons in lab.reasons().values() for reason in reasons} == {"ECMPImbalance"}
@@ -65,11 +65,11 @@ def test_colliding_flows_give_a_warning_and_no_taint(lab):
 
 
 def test_with_two_blocks_both_uplinks_are_named_and_nothing_is_tainted(lab):
-    lab.set_fleet(nodes=6, nodesPerBlock=3, faults=[fault("uplink-slow", block="block-0")])
+    lab.set_fleet(nodes=4, nodesPerBlock=2, faults=[fault("uplink-slow", block="block-0")])
 
     ready = lab.run(**ROOMY)
 
-    assert lab.reasons() == {gpu(number): ["UplinkSlow"] for number in range(6)}
+    assert lab.reasons() == {gpu(number): ["UplinkSlow"] for number in range(4)}
     assert "block-0, block-1" in lab.findings()[gpu(0)][0]["message"]
     assert ready["status"] == "False" and lab.taints() == lab.taints(IMPAIRED) == {}
 

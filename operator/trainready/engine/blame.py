@@ -53,8 +53,12 @@ def _findings(trials: Trials, blame: Blame) -> Iterator[tuple[str, NodeFinding]]
     for result in blame.evidence if blame.cause is Cause.NODE_OR_SWITCH else ():
         for name in result.members:
             by_node[name].append(result)
+    ambiguous = blame.cause in (Cause.NODE_OR_SWITCH, Cause.ONE_OF_THE_UPLINKS)
+    if blame.cause is Cause.EVERY_NODE:
+        # Partners get no finding, and without theirs the rest might not count as a shared fault.
+        ambiguous = not trials.subjects.issuperset(blame.nodes)
     for name in blame.nodes:
-        yield name, _describe(trials, _sample(blame, name, by_node), name)
+        yield name, _describe(trials, _sample(blame, name, by_node), name).but(ambiguous=ambiguous or None)
 
 
 def _describe(trials: Trials, blame: Blame, name: str) -> NodeFinding:
@@ -76,15 +80,13 @@ def _describe(trials: Trials, blame: Blame, name: str) -> NodeFinding:
     of_a_node = Reason.NCCL_FAILED if blame.crashed else Reason.BUS_BANDWIDTH_LOW
     of_a_switch = Reason.RAIL_DOWN if blame.crashed else Reason.RAIL_SLOW
     lacking = "too few idle partners" if blame.blocks or len(trials.subjects) < 3 else "no block labels"
+    company = f"With {partners}" if partners else "Looped through its own NICs"
     reason, message = {
         Cause.NODE: (of_a_node, f"Paired with good nodes ({partners}), the ring {seen}{rails}"),
         Cause.EVERY_NODE: (of_a_node, f"No pair clearly passed: the ring {seen}{rails}"),
         Cause.NODE_OR_SWITCH: (
             of_a_node,
-            (
-                f"{f'With {partners}' if partners else 'Looped through its own NICs'} the ring {seen}{rails}. "
-                f"This node or a switch may be the cause: {lacking} to tell"
-            ),
+            (f"{company} the ring {seen}{rails}. This node or a switch may be the cause: {lacking} to tell"),
         ),
         Cause.RAIL_SWITCH: (of_a_switch, f"Every ring through {place} {seen}{rails}"),
         Cause.UPLINK: (Reason.UPLINK_SLOW, f"Rings within {place} pass, but with other nodes they {seen}"),
@@ -106,8 +108,7 @@ def _describe(trials: Trials, blame: Blame, name: str) -> NodeFinding:
         "observed": rate(figure) if figure and not blame.crashed else None,
         "expected": None if blame.crashed else floor,
     }
-    ambiguous = blame.cause in (Cause.NODE_OR_SWITCH, Cause.ONE_OF_THE_UPLINKS)
-    return as_node_finding(finding(reason, message, **details)).but(ambiguous=ambiguous or None)
+    return as_node_finding(finding(reason, message, **details))
 
 
 def _uneven_paths(conclusion: Conclusion) -> Iterator[tuple[str, Finding]]:

@@ -73,7 +73,7 @@ class Matcher:
         for names in by_block.values():
             self._among_themselves([name for name in names if self._may_meet_suspects(name)])
 
-        stranded = [name for name in waiting if name in self.free and not self._has_mate_ahead(name)]
+        stranded = self._stranded(waiting) if not self.free.isdisjoint(waiting) else []
         if stranded:
             # Blocks take turns, so that one slow uplink cannot spoil every pair.
             ranked = [
@@ -128,12 +128,15 @@ class Matcher:
         doubtful = [r for r in evidence.pairs(name) if r.partner_of(name) not in evidence.cleared]
         return not evidence.accusations(name) and len(doubtful) < PAIRS_WITH_OTHER_SUSPECTS
 
-    def _has_mate_ahead(self, name: str) -> bool:
-        """Whether a block mate that is in a pair now may serve next round, which beats crossing blocks."""
-        hopeful = self._may_meet_suspects(name)
-        return any(
-            mate not in self.free and (hopeful or mate in self.evidence.cleared) for mate in self._unmet(name)
-        )
+    def _stranded(self, waiting: Sequence[str]) -> list[str]:
+        """Those still alone, unless a block mate in a pair now may serve next round: that beats crossing."""
+        engaged = {block: set(names) - self.free for block, names in self.mates.items()}
+        cleared = {block: names & self.evidence.cleared for block, names in engaged.items()}
+
+        def ahead(name: str) -> set[str]:
+            return (engaged if self._may_meet_suspects(name) else cleared)[self.evidence.block(name)]
+
+        return [name for name in waiting if name in self.free and ahead(name) <= self._met(name)]
 
     def _perhaps_behind_an_uplink(self, name: str) -> bool:
         """Without labels: fails on all rails with two good partners, yet is sound by itself."""

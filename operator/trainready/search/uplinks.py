@@ -57,11 +57,14 @@ def judge_uplinks(evidence: Evidence) -> Uplinks:
             uplinks.tried[block].append(result)
     carried = {block for block, results in uplinks.tried.items() if any(result.good for result in results)}
 
+    # Where paths are seen to waver, a run of slow tries means less.
+    wavers = sum(result.mixed and not result.passed for result in usable) >= max(2, len(usable) / 20)
+    needed = SLOW_TRIES_TO_CONVICT * (2 if wavers else 1)
     for block, results in sorted(uplinks.tried.items()):
         # A far end that has carried traffic at full speed cannot be the cause.
         vouched = [result for result in results if evidence.blocks(result) - {block} <= carried]
         failures = _steady_failures(evidence, vouched)
-        if failed_tries(failures) >= SLOW_TRIES_TO_CONVICT:
+        if failed_tries(failures) >= needed:
             uplinks.slow[block] = failures
     if len(uplinks.slow) * 2 > len(uplinks.tried):
         uplinks.slow = {}  # The spine is the likelier cause.
