@@ -22,15 +22,14 @@ _PROGRAMS = {
     "mke2fs": "e2fsprogs",
     "ssh": "openssh-client",
 }
+_START_NO_DAEMON = 'cd "$1/usr/sbin" && printf "#!/bin/sh\\nexit 101\\n" >policy-rc.d && chmod +x policy-rc.d'
 _DEBOOTSTRAP = (
     *("unshare", "--mount", "mmdebstrap", "--quiet", "--mode=root", "--variant=apt"),
     "--include=python3,python3-pip",
     "--aptopt=APT::Install-Recommends false",
     "--dpkgopt=force-unsafe-io",
     *(f"--dpkgopt=path-exclude=/usr/share/{unread}/*" for unread in ("doc", "locale", "man")),
-    # No package may start its daemon in a build step.
-    '--customize-hook=cd "$1/usr/sbin" && printf "#!/bin/sh\\nexit 101\\n" >policy-rc.d'
-    " && chmod +x policy-rc.d",
+    f"--customize-hook={_START_NO_DAEMON}",
     "bookworm",
 )
 
