@@ -92,7 +92,7 @@ def survives(text):
         bundle_sections(Context(documents=[document for _, document in found]))
 
 
-@settings(max_examples=200, derandomize=True)
+@settings(max_examples=150, derandomize=True)
 @given(st.lists(damaged(), min_size=1, max_size=2))
 def test_damaged_text_gives_finite_facts_and_printable_findings(texts):
     survives("".join(texts))

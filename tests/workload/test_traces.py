@@ -26,6 +26,8 @@ HEALTHY = [(LOADER, 300), (GEMM, 60_000), (ADD, 10_000), (NCCL, 8000)]
         pytest.param([(GEMM, 30_000), (ADD, 70_000)], ["Failure MemoryBound"], id="element-wise"),
         pytest.param([(ADD, 4, 15)] * 300, ["Failure LaunchBound"], id="a wall of tiny kernels"),
         pytest.param([(ADD, 4, 5)] * 300 + [(GEMM, 60_000)], [], id="tiny kernels that cost little"),
+        pytest.param([(GEMM, 50, 150)] * 50, ["Failure LaunchBound"], id="a host that is always behind"),
+        pytest.param([(GEMM, 1000, 2000)], ["Warning NotMeasured"], id="idle for no clear cause"),
         pytest.param([("ampere_sgemm_128x64_nn", 9000)], ["Warning TensorCoresIdle"], id="FP32"),
         pytest.param([(LOADER, 9000)], ["Warning NotMeasured"], id="CPU only"),
     ],

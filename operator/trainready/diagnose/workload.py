@@ -23,10 +23,14 @@ from trainready.rules.steps import assess_steps
 from trainready.rules.traces import assess_traces
 from trainready.rules.utilisation import Sampled, assess_samples
 
-__all__ = ["DCGM", "FORMATS", "bundle_sections"]
+__all__ = ["DCGM", "FORMATS", "OutsideTheJob", "bundle_sections"]
 
 MAX_ANSWER = 64 * 2**20
 T_co = TypeVar("T_co", covariant=True)
+
+
+class OutsideTheJob(Cited):
+    """A finding of scope Workload whose likely cause is a node, the fabric or the storage."""
 
 
 class _LineParser(Protocol[T_co]):
@@ -126,7 +130,12 @@ def _is_smi(chunk: Chunk) -> bool:
 
 
 def _cited(sightings: Iterable[Sighting]) -> list[Cited]:
-    return [Cited(s.finding, tuple(Evidence(*place) for place in s.places), s.ranks) for s in sightings]
+    return [
+        (OutsideTheJob if s.infrastructure else Cited)(
+            s.finding, tuple(Evidence(*p) for p in s.places), s.ranks
+        )
+        for s in sightings
+    ]
 
 
 def _judge_traces(documents: Sequence[Document[Trace]], context: Context) -> list[Cited]:

@@ -10,7 +10,7 @@ from functools import lru_cache
 
 from trainready.facts.steps import Step, StepTimes
 from trainready.findings import one_line
-from trainready.parsers.lines import MAX_LINE
+from trainready.parsers.lines import MAX_LINE, whole
 from trainready.parsers.step_columns import SECONDS, Layout, layout_of
 from trainready.parsers.thinning import Thinned, amount, clock
 
@@ -33,6 +33,8 @@ def split_row(line: str, delimiter: str) -> list[str]:
 
 def cell_figure(cell: str) -> tuple[float | None, str]:
     """A number with either decimal mark, and any unit after it."""
+    if (plain := amount(cell)) is not None:
+        return plain, ""
     if not (match := _WITH_UNIT.fullmatch(cell.strip())):
         return None, ""
     text = match[1]
@@ -93,7 +95,11 @@ class StepTimesReader:
             self._table = header
         elif self._table:
             layout, delimiter, width = self._table
-            if len(cells := split_row(line, delimiter)) == width:
+            if len(cells := split_row(line, delimiter)) != width:
+                return
+            column = layout.columns.get("step")
+            step = whole(cells[column.index]) if column else None
+            if step is None or not self._steps.passes_over(step, len(layout.per_rank) or 1):
                 self._row(number, layout, cells)
 
     def _row(self, number: int, layout: Layout, cells: Sequence[str]) -> None:

@@ -34,6 +34,12 @@ class Thinned:
             # The hash cannot thin one step that is repeated without end.
             self.kept = fewer if 0 < len(fewer) < self._limit * 0.9 else self.kept[::2]
 
+    def passes_over(self, number: int, rows: int) -> bool:
+        """Counts the rows of a step that would not be kept, to save reading them."""
+        unwanted = number * _GOLDEN % 2**32 >= self._below
+        self.seen += rows * unwanted
+        return unwanted
+
     def _wanted(self, step: Step) -> bool:
         return (step.line if step.step is None else step.step) * _GOLDEN % 2**32 < self._below
 

@@ -106,17 +106,17 @@ class TrainingLogReader:
         self._last: Step | None = None
         self._announced_tflops: float | None = None
 
-    def feed(self, number: int, line: str, rank: int | None = None, node: str | None = None) -> None:
-        """`rank` and `node` are from a launcher's prefix that has been taken off the line."""
+    def feed(self, number: int, line: str) -> None:
+        """The line keeps its launcher's prefix, which may name the rank."""
         # A progress bar redraws itself after a carriage return.
-        for part in line.split("\r") if "\r" in line else (line,):
+        for part in line.split("\r"):
             part = part[:MAX_LINE]
             if framework := framework_of(part):
-                self._step(framework, number, _COLOUR.sub("", part), rank, node)
+                self._step(framework, number, _COLOUR.sub("", part))
             else:
                 self._other(part)
 
-    def _step(self, framework: str, number: int, line: str, rank: int | None, node: str | None) -> None:
+    def _step(self, framework: str, number: int, line: str) -> None:
         seen = _figures(_FRAMEWORKS[framework], line)
         step = seen.pop("step", seen.pop("global_step", None))
         if "ms" in seen:
@@ -128,9 +128,9 @@ class TrainingLogReader:
         if self._announced_tflops:
             seen.setdefault("tflops", self._announced_tflops)
             self._announced_tflops = None
-        if rank is None and (match := _RANK.search(line[:80])):
-            rank = int(match[match.lastindex or 0])
-        new = Step(number, int(step), rank, node, None, clock=clock(line[:120]))
+        label = _RANK.search(line[:160])
+        rank = int(label[label.lastindex or 0]) if label else None
+        new = Step(number, int(step), rank, clock=clock(line[:160]))
         for name, value in seen.items():
             setattr(new, name, value)
         last = self._last

@@ -23,6 +23,11 @@ DAY = 86400
 _UNITS = {"mfu": "% MFU", "tflops": " TFLOPS", "samples": " samples/s"}
 _LEAK = "Look for a leak in the data loader or for memory-mapped files that pile up. A restart relieves it."
 _STORAGE = "Check the shared storage's read throughput and queue depth. Shard the data, or stage it locally."
+_REBOOT = "Reboot one node and compare it with the others. If that helps, reboot all and update the driver."
+_NODES = (
+    "If the job did not change, look for throttling, a bad link or a slow disk. On its nodes: "
+    "`(nvidia-smi -q; ibstat; dmesg) | trainready diagnose -`."
+)
 _MORE = (
     "Add rss_gb, storage_read_mbps and uptime_hours to the step log, and run "
     "`trainready diagnose steps.csv`. If the image changed, try the earlier one."
@@ -61,7 +66,8 @@ class Slowdown:
             expected=self.shown(self.before, rate=rate),
         )
         ends = (steps[len(steps) // 2] for steps in (self.before, self.after))
-        return Sighting(seen, tuple(place(step, self.shown([step], rate=rate)) for step in ends))
+        places = tuple(place(step, self.shown([step], rate=rate)) for step in ends)
+        return Sighting(seen, places, infrastructure=fix in (_STORAGE, _REBOOT, _NODES))
 
     def __str__(self) -> str:
         return f"by {self.rise:.0%}, from {self.shown(self.before)} to {self.shown(self.after)}"
@@ -148,13 +154,10 @@ def _with_uptime(runs: Sequence[Run], slowdowns: Sequence[Slowdown]) -> Iterator
     if follows < 0.7 or slowdown.rise <= DROP or any(each.sudden for each in slowdowns):
         return
     young, old = ((typical(steps, "uptime") or 0) / DAY for steps in (slowdown.before, slowdown.after))
-    message = f"Step time grows with node uptime, {slowdown} between {young:.1f} and {old:.1f} days"
+    message = f"As node uptime grows from {young:.1f} to {old:.1f} days, step time rises {slowdown}"
     message += ", across restarts" * (len(runs) > 1) + ". Driver or kernel state builds up on the nodes."
-    fix = (
-        "Reboot one node and compare it with the others. If that helps, reboot in turn and update the driver."
-    )
     sure = slowdown.rise > DRIFT and len(known) >= MIN_STEPS
-    yield slowdown.sighting(Reason.STEP_TIME_DRIFT, message, fix, sure=sure)
+    yield slowdown.sighting(Reason.STEP_TIME_DRIFT, message, _REBOOT, sure=sure)
 
 
 def _within_run(slowdown: Slowdown) -> Sighting:
@@ -174,10 +177,7 @@ def _within_run(slowdown: Slowdown) -> Sighting:
         cause, fix = " The added time is spent waiting for batches.", _STORAGE if slowdown.sudden else _LEAK
     elif slowdown.sudden or _explained_by(slowdown, "collective"):
         cause = " The added time is in collectives." if _explained_by(slowdown, "collective") else ""
-        fix = (
-            "If the job did not change, look for throttling, a bad link or a slow disk. On its nodes: "
-            "`(nvidia-smi -q; ibstat; dmesg) | trainready diagnose -`."
-        )
+        fix = _NODES
     else:
         cause, fix = "", _MORE
     how = "at once" if slowdown.sudden else "gradually"
@@ -257,4 +257,4 @@ def jitter(run: Run) -> Iterator[Sighting]:
         expected=f"under {JITTER:.0%}",
     )
     places: tuple[Place, ...] = (place(spread.before[0], fast), place(spread.after[0], slow))
-    yield Sighting(seen, places)
+    yield Sighting(seen, places, infrastructure=True)

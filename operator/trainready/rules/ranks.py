@@ -177,7 +177,8 @@ def _straggler(workers: Sequence[Worker], lag: _Lag, name: str, lately: bool) ->
         expected=expected,
     )
     value = step.seconds if name == "cost" else getattr(step, name)
-    return Sighting(seen, (place(step, observed if value is None else duration(value)),), _ranks(workers))
+    where = place(step, observed if value is None else duration(value))
+    return Sighting(seen, (where,), _ranks(workers), infrastructure=True)
 
 
 def communication(run: Run) -> Iterator[Sighting]:

@@ -49,13 +49,9 @@ def noise(values: Sequence[float]) -> float:
 
 
 def duration(seconds: float) -> str:
-    return (
-        f"{seconds:.3g} s"
-        if 1 <= seconds < 1000
-        else f"{seconds * 1000:.3g} ms"
-        if seconds < 1
-        else f"{seconds:.0f} s"
-    )
+    if seconds < 0.999:
+        return f"{seconds * 1000:.3g} ms"
+    return f"{seconds:.2f} s" if seconds < 100 else f"{seconds:.0f} s"
 
 
 def place(step: Step, text: str) -> Place:

@@ -6,8 +6,8 @@ from typing import NamedTuple
 from trainready.findings import Finding, Reason, Scope, finding
 
 PROFILE = (
-    "Profile a few steps: `with torch.profiler.profile() as p: ...`, then "
-    '`p.export_chrome_trace("trace.json")`, and run `trainready diagnose trace.json`.'
+    "Run `trainready diagnose trace.json` on a trace of a few steps, made with "
+    '`with torch.profiler.profile() as p: ...` and then `p.export_chrome_trace("trace.json")`.'
 )
 LOG_STEPS = (
     "Log step,rank,node,step_time,batch_wait,compute_time on every rank for 50 steps or more, and run "
@@ -31,6 +31,8 @@ class Sighting:
     places: tuple[Place, ...] = ()
     ranks: tuple[int, ...] = ()
     """The ranks that it blames."""
+    infrastructure: bool = False
+    """Seen in the job, but the likely cause is a node, the fabric or the storage."""
 
 
 def unmeasured(message: str, command: str, *places: Place) -> Sighting:

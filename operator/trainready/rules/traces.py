@@ -49,6 +49,10 @@ def assess_traces(traces: Traces, rank_hosts: Mapping[int, str]) -> list[Sightin
     if not sightings and all(trace.partial or not trace.complete for _, trace in usable):
         message = "The trace is cut short, and what there is shows no bottleneck."
         return [unmeasured(message, PROFILE, Place(usable[0][0], None, "part of a trace"))]
+    idle, path = max(((t.short_gaps + t.long_gaps) / t.window, path) for path, t in usable)
+    if not sightings and idle > LAUNCHING:
+        message = f"The GPU is idle for {idle:.0%} of the time, and the trace does not show why."
+        return [unmeasured(message, LOG_STEPS, Place(path, None, f"{idle:.0%} idle"))]
     return sightings
 
 
@@ -83,7 +87,9 @@ def _starved(trace: Trace) -> _Verdict:
             message += ", mostly outside the data loader: look for preprocessing, logging or .item() there."
         else:
             message += ", as when it waits for input."
-        if trace.loading is not None or trace.long_gap_count < 2:
+        # Start-up leaves long gaps too, and so does a host that is behind all through the step.
+        recurring = trace.long_gap_count > 1 and (trace.steps or gaps < 0.9)
+        if trace.loading is not None or not recurring or trace.short_gaps > trace.long_gaps:
             details |= {"severity": Severity.WARNING, "fix": LOG_STEPS}
     else:
         return None
@@ -94,7 +100,8 @@ def _launch_bound(trace: Trace) -> _Verdict:
     kernels = trace.kernels - trace.nccl_kernels
     share = min(1, (trace.short_gaps + trace.tiny) / trace.window)
     small = trace.tiny_kernels * 2 >= kernels or trace.compute < kernels * 3 * TINY_US
-    if kernels < MIN_KERNELS or not small or share < LAUNCHING:
+    behind = trace.short_gaps > trace.compute and trace.compute < kernels * 20 * TINY_US
+    if kernels < MIN_KERNELS or not (small or behind) or share < LAUNCHING:
         return None
     return share, finding(
         Reason.LAUNCH_BOUND,
