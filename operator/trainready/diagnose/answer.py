@@ -76,7 +76,9 @@ class Answer:
         return 2 if self.problems else int(any(cited.finding.fails for cited in self.findings))
 
     def as_json(self) -> dict[str, Any]:
-        unread = [{"path": path, "kind": None, "facts": {}, "error": why} for path, why in self.problems]
+        unread: list[dict[str, Any]] = [
+            {"path": path, "kind": None, "facts": {}, "error": why} for path, why in self.problems
+        ]
         return {
             "verdict": self.verdict.value,
             "cause": self.cause.finding.reason.value if self.cause else None,

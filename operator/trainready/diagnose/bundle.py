@@ -17,6 +17,7 @@ from trainready.diagnose.format import Section
 from trainready.diagnose.nccl_output import NcclOutput
 from trainready.diagnose.redaction import redact
 from trainready.diagnose.render import render
+from trainready.diagnose.sources import STDIN
 from trainready.rules.evidence import size
 
 MAX_INPUT_CHARACTERS = 8 * 2**20
@@ -67,6 +68,7 @@ class Bundle:
             name = re.sub(r"\.(gz|bz2|xz)$", "", re.sub(r"[^\w.-]", "_", Path(path).name, flags=re.ASCII))[
                 -80:
             ]
+            name = "stdin" if path == STDIN else name
             yield Section(f"inputs/{number + 1:03}-{name}", redact(self._input(path)))
 
     def write(self, answer: Answer) -> None:

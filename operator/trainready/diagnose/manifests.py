@@ -183,7 +183,11 @@ def _unproven(pod: Template, networks: list[str], layout: Layout | None) -> Iter
     gpus = pod.gpus or _USUAL_GPUS
     needed = rails_needed(gpus, layout.gpus, len(layout.rails)) if layout else gpus
     hca = HcaFilter.parse(pod.env.get("NCCL_IB_HCA", ""))
-    named = hca.entries and not hca.excludes and all(name[-1].isdigit() for name, _ in hca.entries)
+    named = (
+        hca.entries
+        and not hca.excludes
+        and all(re.search(r"_(ib|bond_)?\d+$", name) for name, _ in hca.entries)
+    )
     if named and len(hca.entries) < needed:
         yield finding(
             Reason.NICS_UNUSED,

@@ -53,8 +53,8 @@ def judge_gids(found: Sequence[Output], context: Context) -> Iterator[Cited]:
         if index and re.fullmatch(r"[0-9]{1,4}", index[0]):
             wrong = [name for name in tables if good[name] and int(index[0]) not in good[name]]
             if wrong:
-                gid = next((g for g in tables[wrong[0]] if g.index == int(index[0])), None)
-                state = "empty" if gid is None else "link-local" if gid.v2 else "RoCE v1"
+                entry = next((g for g in tables[wrong[0]] if g.index == int(index[0])), None)
+                state = "empty" if entry is None else "link-local" if entry.v2 else "RoCE v1"
                 failure = finding(
                     Reason.GID_NOT_ROCE_V2,
                     f"GID {index[0]} of {listed(wrong)} is {state}, not RoCE v2 with an IP address. "
@@ -66,7 +66,7 @@ def judge_gids(found: Sequence[Output], context: Context) -> Iterator[Cited]:
                     observed=state,
                     expected="RoCE v2",
                 )
-                yield cited(failure, index[1], at(output.path, (gid or tables[wrong[0]][0]).line))
+                yield cited(failure, index[1], at(output.path, (entry or tables[wrong[0]][0]).line))
         if bare := [name for name in tables if not good[name]]:
             message = f"{listed(bare)}: no RoCE v2 GID with an IP address. That matters if NCCL uses them."
             fix = "Run `ip -brief address` on the node, and give each compute NIC its IP address."

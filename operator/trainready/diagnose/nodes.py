@@ -48,9 +48,9 @@ def judge_machines(machines: Sequence[Machine], hints: Hints) -> Iterator[Cited]
     for like in _like([listing for listing in listings if listing]):
         baseline = learn(_host(listing) for listing in like)
         for listing in like:
-            for found in _links(listing, baseline, len(like), hints):
-                shown = evidence(listing, found.reason, found.device)
-                yield cited(found.but(node=listing[0].node), *shown)
+            for fault in _links(listing, baseline, len(like), hints):
+                shown = evidence(listing, fault.reason, fault.device)
+                yield cited(fault.but(node=listing[0].node), *shown)
 
 
 def _ports(listing: Sequence[Output]) -> list[Nic]:
@@ -115,6 +115,9 @@ def _links(listing: Sequence[Output], baseline: Baseline, peers: int, hints: Hin
         yield down.but(message=message, rail=None, severity=severity)
         return
     chosen = [nic for nic in own_shape(host).nics if nic]
+    fastest = max((nic.gbps or 0 for nic in chosen if nic.up), default=0)
+    if hints.nics and len(sound := [n for n in chosen if n.up and n.gbps == fastest]) >= hints.nics:
+        chosen = sound  # The user has all the NICs that they expect, so the others are spare.
     rest = [nic for nic in ports if chosen and nic not in chosen and kind(nic) == kind(chosen[0])]
     rest.sort(key=lambda nic: (not nic.up, nic.physical_state == "Disabled", -(nic.gbps or 0)))
     usual = len(baseline.slots or ()) if peers >= _PEERS else 0

@@ -25,7 +25,7 @@ _ASSIGNMENTS = tuple(
         # An entry of a JSON list, as in nccl-tests' `env`.
         r"(?P<head>\"(?P<name>[A-Za-z_]\w{1,127})=)(?P<value>(?:[^\"\\\n]|\\.)+)",
         rf"(?P<head>(?<![\w\"-])(?P<name>{_NAME})=)(?P<value>{_QUOTED}|[^\s\"']+)",
-        # A dictionary in JSON or Python, and `kubectl describe`.
+        # A dictionary in JSON or Python.
         rf"(?P<head>[\"'](?P<name>{_NAME})[\"']: ?)(?P<value>{_QUOTED})",
         # A container's `env`, in YAML or JSON, even inside a JSON string.
         (
@@ -35,8 +35,11 @@ _ASSIGNMENTS = tuple(
     )
 )
 _VALUE_FIRST = re.compile(r"(- value: *)[^\n]+(\n *name: *[\"']?)([\w.-]{1,128})")
+_DESCRIBED = re.compile(r"^( +)Environment:(?:\n\1 [^\n]*)+", re.MULTILINE)
+_DESCRIBED_VARIABLE = re.compile(r"(?P<head>\n +(?P<name>[\w.-]{1,128}): +)(?P<value>[^\n]+)")
 _BY_NAME = re.compile(
-    rf"({_SECRET_WORD}[\w-]{{0,40}}[\"']?(?: *[:=] *| \.{{3,}} )|--[\w-]{{0,40}}{_SECRET_WORD}[\w-]{{0,40}} +"
+    rf"({_SECRET_WORD}[\w-]{{0,40}}[\"']?(?: *[:=] *| \.{{3,}} )|--[\w-]{{0,40}}{_SECRET_WORD}[\w-]{{0,40}}"
+    r"(?:[\"']?,\s{0,80}|[\"']?\n {0,80}- | +)"
     rf"|_KEY: +)(?:(?:Bearer|Basic) )?(?:{_QUOTED}|[^\s\"']+)",
     re.IGNORECASE,
 )
@@ -68,6 +71,7 @@ def redact(text: str) -> str:
     if _SECRET_OBJECT.search(text):
         text = _DATA.sub(lambda match: f"{match[1]}{match[2]} {_blank(match[3])}", text)
     text = _VALUE_FIRST.sub(lambda m: m[0] if _needed(m[3]) else f"{m[1]}{REMOVED}{m[2]}{m[3]}", text)
+    text = _DESCRIBED.sub(lambda block: _DESCRIBED_VARIABLE.sub(_assignment, block[0]), text)
     for pattern in _ASSIGNMENTS:
         text = pattern.sub(_assignment, text)
     return _BY_NAME.sub(lambda match: match[1] + _blank(match[0][len(match[1]) :]), text)

@@ -22,7 +22,7 @@ MAX_DEPTH = 4
 MAX_FILES = 20_000
 MAX_UNPACKED_BYTES = 16 * 2**30
 MAX_RATIO = 500
-RATIO_GRACE_BYTES = 32 * 2**20
+RATIO_GRACE_BYTES = 8 * 2**20
 READ_ERRORS = (Unreadable, OSError, zlib.error, lzma.LZMAError, tarfile.TarError, zipfile.BadZipFile)
 
 _HEAD_BYTES = 512

@@ -74,6 +74,8 @@ def chunks(pieces: Iterable[str]) -> Iterator[Chunk]:
 
 def clean(first: int, text: str) -> Chunk:
     """Patterns start with a line feed, which is much faster to search for than `^`."""
+    if text.isspace():
+        return Chunk(first, text, text)
     text = "\n" + text
     if "\x1b" in text:
         text = _ESCAPE.sub("", text)

@@ -12,6 +12,7 @@ from trainready.facts.template import Json, mapping, mappings
 MAX_NESTING = 64
 MAX_VALUES = 500_000
 
+_TOO_DEEP = f"the manifest is nested beyond the limit of {MAX_NESTING} levels"
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _OPENING = re.compile(r"(?:apiVersion|kind):|\{\s*(?:\"|$)")
 _TOP_LEVEL = re.compile(
@@ -50,7 +51,7 @@ def _check_size(text: str) -> None:
         elif isinstance(event, yaml.ScalarEvent) and event.anchor:
             anchored[event.anchor] = 1 + len(event.value) // 64
         if len(open_) > MAX_NESTING:
-            raise Unreadable(f"the manifest is nested beyond the limit of {MAX_NESTING} levels")
+            raise Unreadable(_TOO_DEEP)
         if values > MAX_VALUES:
             raise Unreadable(f"the manifest expands to more than the limit of {MAX_VALUES} values")
 
@@ -88,6 +89,8 @@ def objects(text: str, first: int) -> list[tuple[Json, dict[str, int]]]:
             for item, child in zip(mappings(body.get("items")), listed.value if listed else (), strict=False):
                 found.append((item, dict(_lines(child, "", first))))
     except yaml.MarkedYAMLError as error:
+        if "nesting depth" in str(error.problem):
+            raise Unreadable(_TOO_DEEP) from error
         line = first + (error.problem_mark.line if error.problem_mark else 0)
         template = "; render a template first, as with `helm template`" if "{{" in text else ""
         raise Unreadable(

@@ -11,7 +11,7 @@ KERNEL_LINE = re.compile(
     r"\[ {0,6}\d{1,9}\.\d{6}\] |\[\w{3} \w{3} [ \d]\d [\d:]{8} \d{4}\] | kernel: |^kern {0,4}:|NVRM: "
 )
 _MAX_KINDS = 256
-_FALLEN = re.compile(r"NVRM: GPU (?:at )?([0-9a-f:.]{10,16}):? .{0,8}has fallen off the bus")
+_FALLEN = re.compile(r"NVRM: GPU (?:at )?([0-9a-f:.]{9,15}[0-9a-f]):? .{0,8}has fallen off the bus")
 _WATCHED = {
     63: "a row was marked for remapping",
     92: "a high rate of single-bit ECC errors",

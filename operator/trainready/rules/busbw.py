@@ -82,7 +82,8 @@ def _across(
         return None
     node_gpus = 4 if "GB200" in (model or "") else 8 if nvlink_fabric(model) else per_node or 8
     gpus = per_node or node_gpus
-    usual_gbps = gbps or next((v for k, v in _USUAL_GBPS.items() if k in (model or "")), None)
+    typical = (v for k, v in _USUAL_GBPS.items() if nvlink_fabric(model) and k in (model or ""))
+    usual_gbps = gbps or next(typical, None)
     rate = usual_gbps or _SLOWEST_RDMA_GBPS
     usual_nics = rails_needed(gpus, node_gpus, nics or (node_gpus if nvlink_fabric(model) else 1))
 
