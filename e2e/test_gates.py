@@ -221,9 +221,14 @@ def test_a_test_that_kueue_suspends_is_reported_and_blames_nobody(lab):
 def test_uninstalling_with_both_gates_closed_leaves_nothing_blocked(lab, kueue):
     lab.stop_operator()
     waiting = Workload(lab.api, "waiting")
+    lab.create("h100")
+    answer_by_hand(lab, "h100", "True", "a pass that nothing supports any more")
+    workloads = waiting.path.rpartition("/")[0]
+    before = lab.api.version(workloads)
     lab.use_operator()  # Kueue was there first this time.
-    assert lab.run("h100")["status"] == "False"
     entry(lab, waiting, "Pending", "matches no node")
+    entries = [e for _, seen in lab.api.history(workloads, before) for e in seen["status"]["admissionChecks"]]
+    assert {e["state"] for e in entries} == {"Pending"}
     lab.wait("a refusal", lambda: refusal(lab))
 
     # The worst order: the operator goes first, so its finalizer keeps the check, which is still not Ready.

@@ -25,15 +25,6 @@ def test_the_api_server_accepts_all_that_the_chart_makes(bare_lab, shared):
             lab.api.delete(f"{CRDS}/{kind}.monitoring.coreos.com")
 
 
-def test_every_example_check_is_valid_and_a_pool_may_be_empty(lab):
-    succeeded(lab.kubectl("apply", "--validate=strict", "-f", ROOT / "examples/checks"))
-
-    answers = {name: lab.answer(name)["reason"] for name in ("infiniband", "roce", "host-network", "efa")}
-
-    assert set(answers.values()) == {"NoNodesSelected"}, answers
-    assert lab.answer("elastic")["status"] == "True"
-
-
 def test_a_viewer_only_reads_and_a_pipeline_only_requests(bare_lab):
     lab = bare_lab
     roles = ("-f", ROOT / "manifests/viewer.yaml", "-f", ROOT / "examples/pipeline/rbac.yaml")
@@ -108,3 +99,12 @@ def test_flux_and_argo_cd_read_a_check_rightly(bare_lab, kstatus, needs_program)
     assert {check["metadata"]["generation"] for check in states} == {1}
     ours = [entry for entry in states[-1]["metadata"]["managedFields"] if "f:spec" in entry["fieldsV1"]]
     assert [entry["manager"] for entry in ours] == ["helm"]
+
+
+def test_every_example_check_is_valid_and_a_pool_may_be_empty(lab):
+    succeeded(lab.kubectl("apply", "--validate=strict", "-f", ROOT / "examples/checks"))
+
+    answers = {name: lab.answer(name)["reason"] for name in ("infiniband", "roce", "host-network", "efa")}
+
+    assert set(answers.values()) == {"NoNodesSelected"}, answers
+    assert lab.answer("elastic")["status"] == "True"

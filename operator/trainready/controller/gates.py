@@ -6,8 +6,10 @@ while an AdmissionCheck names this controller, so a cluster without Kueue sees n
 
 import asyncio
 import logging
+import time
 from collections.abc import Awaitable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import Any, NoReturn, TypeVar
@@ -26,6 +28,9 @@ T = TypeVar("T")
 logger = logging.getLogger(__name__)
 
 MAX_RETRY_SECONDS = 10.0
+# For this long after a start, a Workload is left alone while its check awaits a first review.
+FIRST_REVIEW_SECONDS = 30
+_DOUBT = "the operator has not reviewed its results since it started"
 _SOON = timedelta(seconds=0.2)
 _KUEUE_API = f"{WORKLOADS.group}/{WORKLOADS.version}"
 
@@ -40,7 +45,7 @@ def _serves_our_version(crd: Json) -> bool | None:
 class Gates:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster, self._client = cluster, cluster.client
-        self._wake = asyncio.Event()
+        self._wake, self._started = asyncio.Event(), time.monotonic()
         self._watches: dict[Mirror[Any], asyncio.Task[NoReturn]] = {}
         self._reported: set[gates.GatedNamespace] = set()
         client, stir = cluster.client, lambda *_: self._wake.set()
@@ -147,9 +152,13 @@ class Gates:
             return None
         now, admissions = datetime.now(UTC), self._admissions.items
         named = (admissions[entry["name"]].check for entry in workload.entries if entry["name"] in admissions)
-        if any(map(self._may_have_expired, named)):
+        checks = self._checks.items
+        doubted = {
+            name: replace(checks[name], ready=False, message=_DOUBT) for name in named if self._doubts(name)
+        }
+        if doubted and time.monotonic() - self._started < FIRST_REVIEW_SECONDS:
             return now + _SOON
-        entries, deadline = kueue.workload_entries(workload, admissions, self._checks.items, now)
+        entries, deadline = kueue.workload_entries(workload, admissions, checks | doubted, now)
         if entries:
             # With the version, a Retry can never land on a Workload that was admitted meanwhile.
             metadata = {
@@ -159,9 +168,9 @@ class Gates:
             }
             body = {"kind": "Workload", "metadata": metadata, "status": {"admissionChecks": entries}}
             await self._apply(self._workloads, WORKLOADS, body)
-        return deadline
+        return now + _SOON if doubted else deadline
 
-    def _may_have_expired(self, name: str) -> bool:
+    def _doubts(self, name: str) -> bool:
         """A pass from before this process started counts only once its age has been looked at."""
         check = self._checks.items.get(name)
         if check is None or not check.ready or check.deleting or check.override:
