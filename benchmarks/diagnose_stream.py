@@ -28,8 +28,10 @@ def made_up(prefix: str) -> Iterator[str]:
         lines = [
             "NET/IB : Using " + " ".join(f"[{i}]mlx5_{i}:1/IB" for i in range(8)) + " ; OOB eth0:10.0.0.1<0>",
             "Using network IB",
-            f"comm 0x{turn:012x} rank {rank} nranks {8 * HOSTS} cudaDev {gpu} nvmlDev {gpu} busId 1b000 "
-            f"commId 0x{turn // (8 * HOSTS):016x} - Init COMPLETE",
+            (
+                f"comm 0x{turn:012x} rank {rank} nranks {8 * HOSTS} cudaDev {gpu} nvmlDev {gpu} busId 1b000 "
+                f"commId 0x{turn // (8 * HOSTS):016x} - Init COMPLETE"
+            ),
         ]
         for channel in range(16):
             way = f"Channel {channel:02}/0 : {peer}[{gpu}] -> {rank}[{gpu}]"

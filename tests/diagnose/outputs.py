@@ -38,7 +38,8 @@ def ibstat(*rates):
 def devinfo(*lanes):
     return "".join(
         f"hca_id:\tmlx5_{i}\n\tvendor_part_id:\t4129\n\t\tport:\t1\n\t\t\tstate:\tPORT_ACTIVE (4)\n"
-        f"\t\t\tlink_layer:\tInfiniBand\n\t\t\tactive_width:\t{n}X (2)\n\t\t\tactive_speed:\t100.0 Gbps (128)\n"
+        f"\t\t\tlink_layer:\tInfiniBand\n"
+        f"\t\t\tactive_width:\t{n}X (2)\n\t\t\tactive_speed:\t100.0 Gbps (128)\n"
         for i, n in enumerate(lanes)
     )
 
@@ -74,9 +75,10 @@ def rates(*percents):
 
 def mlxconfig(*masks):
     return "".join(
-        f"Device #{i + 1}:\n----------\nDevice type:    ConnectX7\nDevice:         /dev/mst/mt4129_pciconf{i}\n"
+        f"Device #{i + 1}:\n----------\nDevice type: ConnectX7\nDevice: /dev/mst/mt4129_pciconf{i}\n"
         "Configurations:                 Default   Current   Next Boot\n"
-        f"        LINK_TYPE_P1            ETH(2)    ETH(2)    ETH(2)\n*       ROCE_CC_PRIO_MASK_P1    255   {m}   255\n"
+        f"        LINK_TYPE_P1            ETH(2)    ETH(2)    ETH(2)\n"
+        f"*       ROCE_CC_PRIO_MASK_P1    255   {m}   255\n"
         for i, m in enumerate(masks)
     )
 
@@ -111,6 +113,7 @@ def lspci(nic_width=16, gpu_speed=32, acs="-"):
 def query(load=0, uncorrected=0, lifetime=0):
     return (
         "Driver Version : 550.54\nGPU 00000000:19:00.0\n    Product Name : NVIDIA H100 80GB HBM3\n"
+        "    Clocks Event Reasons\n        HW Slowdown : Not Active\n"
         f"    Utilization\n        Gpu : {load} %\n    ECC Errors\n        Volatile\n"
         f"            DRAM Uncorrectable : {uncorrected}\n        Aggregate\n"
         f"            DRAM Uncorrectable : {lifetime}\n"
@@ -153,7 +156,7 @@ def sysfs(rate):
 def all_reduce(busbw, hosts=4, size=2**33):
     text = "# Collective test starting: all_reduce_perf\n# nThread 1 nGpus 1 minBytes 8\n"
     for rank in range(8 * hosts):
-        text += f"#  Rank {rank} Group  0 Pid 9 on node{rank // 8} device {rank % 8} [0x1b] NVIDIA H100 80GB HBM3\n"
+        text += f"#  Rank {rank} Pid 9 on node{rank // 8} device {rank % 8} [0x1b] NVIDIA H100 80GB HBM3\n"
     text += "#  size count type redop root time algbw busbw #wrong time algbw busbw #wrong\n"
     figures = f"9000.1 {busbw / 2:.2f} {busbw:.2f} 0"
     return text + f"  {size} {size // 4} float sum -1 {figures} {figures}\n# Avg bus bandwidth : 1.0\n"

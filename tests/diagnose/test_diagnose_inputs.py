@@ -225,3 +225,12 @@ def test_bundle(tmp_path, name):
     assert "busbw 365GB/s" in files["tests.txt"]
     assert json.loads(files["answer.json"])["cause"] == "GPUHardwareError"
     assert any("rank" in name for name in files)
+
+
+def test_a_fault_deep_in_a_large_log_is_found():
+    filler = o.nccl_log(*[f"AllReduce: opCount {n} count 1048576 datatype 7" for n in range(20_000)])
+    late = "".join(line.replace("b:", "c:") + "\n" for line in o.nccl_log(route="IB/0").splitlines()[2:])
+    answer = o.diagnose(filler * 2 + late)
+    assert [(c.finding.reason, c.finding.node, c.evidence[0].line) for c in answer.findings] == [
+        ("GDROff", "c", filler.count("\n") * 2 + 2)
+    ]

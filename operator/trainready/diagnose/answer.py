@@ -8,9 +8,10 @@ from enum import StrEnum
 from typing import Any
 
 from trainready.diagnose.citing import NCCL_TEST
-from trainready.diagnose.format import Cited, Context, Document, Hints
+from trainready.diagnose.format import Cited, Context, Document, Evidence, Hints
 from trainready.diagnose.intake import Intake
 from trainready.diagnose.nccl import rank_hosts
+from trainready.diagnose.workload import OutsideTheJob
 from trainready.findings import REASONS, Reason, Scope, Severity, one_line
 
 MAX_EVIDENCE = 8
@@ -59,7 +60,8 @@ class Answer:
             return Verdict.UNKNOWN
         if found.reason is Reason.COLLECTIVE_TIMEOUT:
             return Verdict.UNKNOWN
-        return Verdict.TUNING if found.scope is Scope.WORKLOAD else Verdict.INFRASTRUCTURE
+        own = found.scope is Scope.WORKLOAD and not isinstance(self.cause, OutsideTheJob)
+        return Verdict.TUNING if own else Verdict.INFRASTRUCTURE
 
     @property
     def next_command(self) -> str | None:
@@ -139,6 +141,12 @@ def _ordered(findings: Iterable[Cited]) -> list[Cited]:
             continue
         key = found.reason, found.node, found.device, found.message
         known = merged.get(key, replace(cited, evidence=()))
-        fresh = (replace(seen, text=one_line(seen.text, 400)) for seen in cited.evidence[:MAX_EVIDENCE])
-        merged[key] = replace(known, evidence=tuple(dict.fromkeys((*known.evidence, *fresh)))[:MAX_EVIDENCE])
+        merged[key] = replace(known, evidence=_few([*known.evidence, *cited.evidence]))
     return list(merged.values())
+
+
+def _few(evidence: Sequence[Evidence]) -> tuple[Evidence, ...]:
+    """Each file's first line comes before any file's second."""
+    firsts = {seen.path: seen for seen in reversed(evidence)}
+    chosen = sorted(dict.fromkeys(evidence), key=lambda seen: seen != firsts[seen.path])[:MAX_EVIDENCE]
+    return tuple(replace(seen, text=one_line(seen.text, 400)) for seen in chosen)

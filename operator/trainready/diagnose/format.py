@@ -8,6 +8,7 @@ format judges all of its documents at once.
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from trainready.findings import Finding
@@ -39,6 +40,18 @@ class Chunk:
 
     def lines(self) -> Iterator[Line]:
         return map(Line._make, enumerate(self.text.split("\n")[:-1], self.first))
+
+    @cached_property
+    def split(self) -> list[str]:
+        return self.text.split("\n")
+
+    @cached_property
+    def without_nccl(self) -> "Chunk":
+        """For recognising only. Huge logs are NCCL's, and searching its lines for every format is slow."""
+        if " NCCL INFO " not in self.text:
+            return Chunk(self.first, self.text, self.prefixed)
+        text = "\n".join([line for line in self.split if "L INFO " not in line])
+        return Chunk(self.first, text, text)
 
     def number_at(self, offset: int) -> int:
         """The number of the line that holds `text[offset]`."""

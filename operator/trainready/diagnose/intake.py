@@ -60,7 +60,7 @@ def _read(pieces: Iterator[str]) -> list[tuple[Format[Any], Any]]:
     previous: Chunk | None = None
     for chunk in unbroken(pieces) if whole else chunks(pieces):
         if waiting and not chunk.text.isspace():
-            rest = chunk if previous is None else _without_nccl(chunk)
+            rest = chunk if previous is None else chunk.without_nccl
             for format_ in [f for f in waiting if f.recognise(chunk if f is nccl.TEXT else rest)]:
                 waiting.remove(format_)
                 readers[format_] = format_.reader()
@@ -76,15 +76,3 @@ def _read(pieces: Iterator[str]) -> list[tuple[Format[Any], Any]]:
     if not found:
         raise Unreadable(UNRECOGNISED if head.strip() else "it is empty")
     return found
-
-
-def _without_nccl(chunk: Chunk) -> Chunk:
-    """Huge logs are NCCL's, and searching its lines for every other format would take most of the time."""
-    if " NCCL " not in chunk.text:
-        return chunk
-
-    def rest(text: str) -> str:
-        return "\n".join([line for line in text.split("\n") if " NCCL INFO " not in line])
-
-    text = rest(chunk.text)
-    return Chunk(chunk.first, text, text if len(chunk.prefixed) == len(chunk.text) else rest(chunk.prefixed))

@@ -16,6 +16,7 @@ from trainready.parsers.nccl_log import NcclLogReader
 from trainready.parsers.nccl_tests import NcclTestsReader
 
 MAX_JSON_CHARACTERS = 32 * 2**20
+_LINES_READ_IN_FULL = 20_000
 
 _logged = has(" NCCL INFO ", " NCCL WARN ", "Watchdog caught collective", "NCCL version")
 _announced = has(
@@ -36,12 +37,16 @@ class _TextReader:
         self._tests: NcclTestsReader | None = None
 
     def feed(self, chunk: Chunk) -> None:
-        if "NCCL" in chunk.text:
+        rest = chunk.without_nccl
+        # Counting every line tells real hosts from torn names, and a timeout's prefix has its global rank.
+        if chunk.first < _LINES_READ_IN_FULL or "Watchdog c" in chunk.text:
             self._log.read(chunk.prefixed.split("\n"), chunk.first)
-        if self._tests is None and _tested(chunk):
+        else:
+            self._log.skim(chunk.text, chunk.split, chunk.first)
+        if self._tests is None and _tested(rest):
             self._tests = NcclTestsReader()
         if self._tests:
-            self._tests.read(chunk.text.split("\n"), chunk.first)
+            self._tests.read(chunk.split, chunk.first)
 
     def finish(self) -> NcclOutput | None:
         log, runs = self._log.finish(), self._tests.finish() if self._tests else []

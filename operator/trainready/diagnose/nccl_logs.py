@@ -198,7 +198,7 @@ def _timeouts(documents: _Logs, context: Context) -> Iterator[Cited]:
         message += (
             " Every rank was waiting, so the network stalled or the ranks called different collectives."
         )
-        fix = f"Run {_DEBUG} on the same nodes. If that passes, rerun the job with TORCH_DISTRIBUTED_DEBUG=DETAIL."
+        fix = f"Run {_DEBUG} on the same nodes. If that passes, set TORCH_DISTRIBUTED_DEBUG=DETAIL."
     lines = tuple(Evidence(path, t.line, f"rank {t.rank} gave up on {t.operation}") for path, t in seen)
     suspects = tuple(silent) if len(silent) <= len(waiting) else ()
     yield Cited(finding(Reason.COLLECTIVE_TIMEOUT, message, fix=fix), lines, suspects)

@@ -13,6 +13,7 @@ from trainready.facts.gpus import nvlink_fabric
 from trainready.facts.host import MAX_XIDS, Gpu, HostFacts, Nic
 from trainready.facts.xid import condense
 from trainready.findings import Finding, Reason, Severity, finding
+from trainready.parsers.ports import INTERFACE_DOWN
 from trainready.rules.baseline import Baseline, learn
 from trainready.rules.evidence import counted, listed
 from trainready.rules.gpus import assess_gpus, gpu_name
@@ -59,8 +60,7 @@ def _ports(listing: Sequence[Output]) -> list[Nic]:
         nic
         for output in listing
         for nic in output.reading.nics
-        if nic.state
-        and (nic.up or output.reading.tool != "ibdev2netdev" or not (nic.interface or "").startswith("ib"))
+        if nic.state and (nic.physical_state != INTERFACE_DOWN or not (nic.interface or "").startswith("ib"))
     ]
     if any(nic.link_layer for nic in nics):
         nics = [nic for nic in nics if nic.link_layer]
@@ -126,6 +126,13 @@ def _links(listing: Sequence[Output], baseline: Baseline, peers: int, hints: Hin
     if usual and not thresholds.nics and tool != "ethtool":
         thresholds = thresholds.but(nics=usual)
     findings = assess_links(host, shape_of(chosen), baseline, thresholds).findings
+    every = [nic for output in listing for nic in output.reading.nics]
+    if tool != "ibdev2netdev" and len(every) > len(ports):
+        unread = sorted({nic.name for nic in every} - {nic.name for nic in ports})
+        yield from (found for found in findings if found.reason is not Reason.NIC_MISSING)
+        fix = "Run `ibstat` on the node, and pass all of its output."
+        yield unmeasured(f"The output is incomplete for {listed(unread) or 'a port'}.", fix).finding
+        return
     yield from findings
     if hints.nics:
         return

@@ -20,7 +20,8 @@ from trainready.rules.pod import assess_pod
 
 MAX_CHARACTERS = 32 * 2**20
 
-_START = re.compile(r'\{\s{0,40}"probe":\s?"(host|pod)"')
+_MARK = re.compile(r'"probe": ?"(?:host|pod)"')
+_START = re.compile(r'^\{\s{0,40}"|\{"probe":', re.MULTILINE)
 
 Probes = list[tuple[int, HostFacts | PodFacts]]
 
@@ -38,12 +39,16 @@ class _Reader:
 
     def finish(self) -> Probes | None:
         found: Probes = []
-        line, offset = self._first, 0
+        line, offset, end = self._first, 0, 0
+        last = max((mark.start() for mark in _MARK.finditer(self._text)), default=-1)
         for start in _START.finditer(self._text):
+            if not end <= start.start() <= last:
+                continue
             line, offset = line + self._text.count("\n", offset, start.start()), start.start()
             try:
-                content, _ = json.JSONDecoder().raw_decode(self._text, offset)
-                found.append((line, (HostFacts if start[1] == "host" else PodFacts).model_validate(content)))
+                content, end = json.JSONDecoder().raw_decode(self._text, offset)
+                if (view := content.get("probe")) in ("host", "pod"):
+                    found.append((line, (HostFacts if view == "host" else PodFacts).model_validate(content)))
             except ValidationError as error:
                 first = error.errors()[0]
                 where = ".".join(map(str, first["loc"]))
@@ -95,7 +100,7 @@ def _judge_all(documents: Sequence[Document[Probes]], context: Context) -> Itera
 
 
 def _recognise(chunk: Chunk) -> bool:
-    return '"probe"' in chunk.text and _START.search(chunk.text) is not None
+    return '"probe"' in chunk.text and _MARK.search(chunk.text) is not None
 
 
 FORMAT: Format[Probes] = Format("probe", _recognise, _Reader, _facts, lambda *given: list(_judge_all(*given)))

@@ -24,7 +24,7 @@ _LAUNCHER = (
     r"|>(?: |(?=\n))"  # a Markdown quote
 )
 _LABEL = r" {0,5}\d{1,6}:(?: |(?=\n))"  # srun --label
-_PREFIXES = re.compile(rf"\n(?:{_LAUNCHER}|{_LABEL}){{1,4}}", re.ASCII)
+_PREFIXES = re.compile(rf"\n(?=[\[\d> ])(?:{_LAUNCHER}|{_LABEL}){{1,4}}+", re.ASCII)
 _HOST_LABEL = re.compile(r"\n([A-Za-z][\w.-]{0,62}):(?: |(?=\n))", re.ASCII)
 _SAMPLED_CHARACTERS = 2**14
 

@@ -76,7 +76,8 @@ def _with_text_keys(value: Any) -> Any:
 
 def objects(text: str, first: int) -> list[tuple[Json, dict[str, int]]]:
     """`first` is the number of the text's first line."""
-    text = _only_yaml(text)
+    # JSON writes some characters as surrogate pairs, which YAML refuses.
+    text = re.sub(r"\\u[dD][89a-fA-F][0-9a-fA-F]{2}", r"\\ufffd", _only_yaml(text))
     found = []
     try:
         _check_size(text)

@@ -77,7 +77,7 @@ class Job:
 
 
 def _count(value: object) -> int:
-    return value if isinstance(value, int) and 0 <= value < 10**6 else 1
+    return int(float(text)) if re.fullmatch(r"[0-9]{1,6}(\.0)?", text := str(value)) else 1
 
 
 def _roles(body: Json, runtimes: Mapping[str, Json]) -> Iterator[Role]:

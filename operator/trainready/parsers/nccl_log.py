@@ -43,6 +43,10 @@ _NETWORK = re.compile(r"Using network ([\w -]{1,40}?)\s*$", re.ASCII)
 _RDMA_PORT = re.compile(r"\] ?([\w.-]{1,64}):\d+/(IB|RoCE)", re.ASCII)
 _INTERFACE = re.compile(r"\[\d+\]([\w.@-]{1,64}):", re.ASCII)
 _HOST_FACT = re.compile(r"NET/(?:OFI Sel|\w+ ?: )|Using network |\d+ coll |Failed to open libibverbs")
+_TELLING = re.compile(
+    r"NCCL (?:WARN|version|INFO (?:NET/(?:OFI Sel|\w+ ?: (?:Using|No dev))|Using network |\d+ coll "
+    r"|Failed to |NCCL_|(?:nccl\w+ )?comm ))"
+)
 _DIGITS = re.compile(r"\d+")
 
 
@@ -144,6 +148,7 @@ class NcclLogReader:
         self.version: str | None = None
         self.ranks: int | None = None
         self.job = JobReader()
+        self.skimmed: set[tuple[str, str]] = set()
         self.warn_lines = 0
         self.warnings: dict[tuple[str | None, Cause], NcclWarning] = {}
         self.repeats: Counter[tuple[str | None, Cause]] = Counter()
@@ -265,7 +270,26 @@ class NcclLogReader:
         )
 
     def read(self, lines: Iterable[str], first: int = 1) -> None:
-        for number, line in enumerate(lines, first):
+        self.read_numbered(enumerate(lines, first))
+
+    def skim(self, text: str, lines: list[str], first: int) -> None:
+        """`read`, several times faster, for the rest of a huge log. `lines` is `text`, split."""
+        routes = {
+            (line[: line.find(_INFO)], line[line.rfind("[") :]): at
+            for at, line in enumerate(lines)
+            if "via NET/" in line
+        }
+        wanted = {at for route, at in routes.items() if route not in self.skimmed}
+        if len(self.skimmed) < _MAX_CACHED:
+            self.skimmed.update(route for route in routes if len(route[0]) + len(route[1]) < 256)
+        at = offset = 0
+        for match in _TELLING.finditer(text):
+            at, offset = at + text.count("\n", offset, match.start()), match.start()
+            wanted.add(at)
+        self.read_numbered((first + at, lines[at]) for at in sorted(wanted))
+
+    def read_numbered(self, lines: Iterable[tuple[int, str]]) -> None:
+        for number, line in lines:
             if "NCCL" not in line:
                 continue
             line = line[:MAX_LINE]

@@ -29,6 +29,7 @@ _CLOCK_BITS = {
 }
 _GIGATRANSFERS = {1: 2.5, 2: 5.0, 3: 8.0, 4: 16.0, 5: 32.0, 6: 64.0}
 _BUSY_PERCENT = 50
+_MEMORY_REPAIRS = ("Remapped Rows", "Retired Pages")
 
 
 @dataclass
@@ -60,7 +61,7 @@ class _Listed:
         ):
             self.fields["uncorrected_ecc"] = min(self.fields.get("uncorrected_ecc", 0) + count, 2**63)
             shows = Reason.GPU_HARDWARE_ERROR
-        elif value == "Yes" and section in ("Remapped Rows", "Retired Pages"):
+        elif value == "Yes" and section in _MEMORY_REPAIRS and key.startswith(("Pending", "Remapping")):
             self.fields["remap_pending" if key.startswith("Pending") else "remap_failed"] = True
             shows = Reason.GPU_HARDWARE_ERROR
         elif count and section in ("PCIe Generation", "Link Width") and key in ("Max", "Current"):
@@ -129,6 +130,9 @@ def parse_query(lines: Lines, command: str = "") -> list[Reading]:
             "remap_pending": [gpu.index for gpu in reading.gpus if gpu.remap_pending],
             "unknown_error": [gpu.index for gpu in listed if gpu.unknown],
         }
+        if all(gpu.clock_events is None and not gpu.lost for gpu in reading.gpus):
+            what, where = "The output does not say what holds the clocks down", reading.lines["GPU0", None]
+            reading.signs.append(Sign(Reason.NOT_MEASURED, None, what, "nvidia-smi -q", where))
         for gpu in listed:
             if gpu.unknown and not gpu.fields["lost"]:
                 name = f"GPU{gpu.index}"

@@ -9,6 +9,8 @@ from trainready.facts.host import Nic
 from trainready.findings import Reason
 from trainready.parsers.reading import Gid, Lines, Reading, Sign, cite
 
+INTERFACE_DOWN = "interface down"
+
 _NAME = r"([\w.-]{1,64})"
 _HEADS = {
     "ibstat": re.compile(rf"CA:? '{_NAME}'()"),
@@ -67,8 +69,8 @@ def port_fields(key: str, value: str) -> dict[str, Any]:
         return {"physical_state": name.title().replace("_", "") if name.isupper() else name}
     if key == "rate" and number:
         return {"gbps": float(number[0]), "lanes": int(lanes[1]) if lanes else None}
-    if key == "link_layer" and value in ("InfiniBand", "IB", "Ethernet"):
-        return {"link_layer": "InfiniBand" if value == "IB" else value}
+    if key == "link_layer" and value.lower() in ("infiniband", "ib", "ethernet"):
+        return {"link_layer": "Ethernet" if value.lower() == "ethernet" else "InfiniBand"}
     if key == "active_mtu" and number:
         return {"mtu": int(float(number[0]))}
     if key == "active_width" and lanes:
@@ -144,6 +146,7 @@ def parse_ibdev2netdev(lines: Lines, command: str = "") -> list[Reading]:
             continue
         state = match[3] or ("ACTIVE" if match[5] == "Up" else "DOWN")
         nic = Nic(name=match[1], port=int(match[2]), state=state, interface=match[4])
+        nic = nic if match[3] or nic.up else nic.but(physical_state=INTERFACE_DOWN)
         known = [other for other in readings[-1].nics if other.key == nic.key] if readings else []
         if known and known[0].interface != nic.interface:
             continue  # A VLAN or a partition on the same port.
