@@ -74,7 +74,7 @@ def test_the_probe_keeps_the_templates_user_and_workers_run_sshd_as_root():
         "capabilities": {"drop": ["ALL"], "add": ["IPC_LOCK"]},
     }
     assert worker["securityContext"] == {"runAsUser": 0, "capabilities": {"add": ["IPC_LOCK"]}}
-    assert worker["readinessProbe"]["tcpSocket"]["port"] == 2222
+    assert worker["startupProbe"]["tcpSocket"]["port"] == 2222
     assert launcher["command"][-2:] == ["-x", "A=$$(B)"] and "resources" not in launcher
 
 

@@ -83,7 +83,8 @@ def _worker(rig: Rig, task: Task, spec: CheckSpec, template: Json, port: int) ->
         "command": ["/bin/sh", "-c", _script("worker.sh")],
         "securityContext": security
         | {"runAsUser": 0, "capabilities": {"add": security["capabilities"]["add"]}},
-        "readinessProbe": {"tcpSocket": {"port": port}, "periodSeconds": 2},
+        # Not a readiness probe: that would go on, and each try takes one of sshd's ten places for logins.
+        "startupProbe": {"tcpSocket": {"port": port}, "periodSeconds": 2, "failureThreshold": 300},
     }
     return pod
 
