@@ -66,7 +66,7 @@ class Cluster:
 
     def watch(self):
         def start(path):
-            query = "watch=true&timeoutSeconds=86400"
+            query = "watch=true&resourceVersion=0&timeoutSeconds=86400"
             self._watches.append(Watch([*self._kubectl, "get", "--raw", f"{path}?{query}"]))
             return self._watches[-1]
 

@@ -3,11 +3,15 @@
 FROM debian AS pause
 ENTRYPOINT ["sleep", "infinity"]
 
-# An nccl-tests image without CUDA. sshd keeps Debian's settings, so the rig may assume nothing about them.
-FROM debian AS tests
+FROM debian AS tools
 RUN apt-get update -qq \
     && apt-get install -qq -y openssh-server openssh-client openmpi-bin perftest ibverbs-providers \
     && rm -rf /var/lib/apt/lists/* /var/cache/apt/*
+
+# An nccl-tests image without CUDA. sshd keeps Debian's settings, so the rig may assume nothing about them.
+FROM tools AS tests
+# The client's default key exchange takes longer than its time limit under emulation.
+RUN echo 'KexAlgorithms ecdh-sha2-nistp256' >/etc/ssh/ssh_config.d/emulated.conf
 COPY stand_ins/all_reduce_perf /opt/nccl-tests/build/
 
 FROM debian AS nvml

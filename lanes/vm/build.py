@@ -83,10 +83,10 @@ def build_all(cache):
 
     # Unpacking an image under emulation takes minutes, so the disk comes with all that seldom changes.
     stable = {
-        f"localhost/layers:{number}": replace(image, layers=image.layers[:-1])
-        for number, image in enumerate(images.values())
+        "localhost/dependencies:1": replace(product, layers=product.layers[:-1]),
+        "localhost/tools:1": stages["tools"],
+        "localhost/pause:1": stages["pause"],
     }
-    stable["localhost/pause:1"] = stages["pause"]
     seeded = frozenset(layer for image in stable.values() for layer in image.layers)
 
     def disk(new):

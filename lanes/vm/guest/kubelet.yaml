@@ -19,3 +19,5 @@ localStorageCapacityIsolation: false
 evictionHard: {}
 cpuManagerReconcilePeriod: 1h
 volumeStatsAggPeriod: -1s
+cgroupsPerQOS: false
+enforceNodeAllocatable: [none]
