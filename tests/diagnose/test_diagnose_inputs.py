@@ -227,10 +227,11 @@ def test_bundle(tmp_path, name):
     assert any("rank" in name for name in files)
 
 
-def test_a_fault_deep_in_a_large_log_is_found():
+@pytest.mark.parametrize("prefix", ["", "[1,0]<stdout>:", "2025-03-04T10:00:00.123456789Z "])
+def test_a_fault_deep_in_a_large_log_is_found(prefix):
     filler = o.nccl_log(*[f"AllReduce: opCount {n} count 1048576 datatype 7" for n in range(20_000)])
     late = "".join(line.replace("b:", "c:") + "\n" for line in o.nccl_log(route="IB/0").splitlines()[2:])
-    answer = o.diagnose(filler * 2 + late)
+    answer = o.diagnose("".join(prefix + line for line in (filler + late + filler).splitlines(keepends=True)))
     assert [(c.finding.reason, c.finding.node, c.evidence[0].line) for c in answer.findings] == [
-        ("GDROff", "c", filler.count("\n") * 2 + 2)
+        ("GDROff", "c", filler.count("\n") + 2)
     ]

@@ -34,7 +34,8 @@ class Chunk:
     first: int
     """The number of its first line."""
     text: str
-    """Without colour codes, Markdown fences and the prefixes of mpirun, srun, torchrun and kubectl."""
+    """Without colour codes, Markdown fences and the prefixes of mpirun, srun, torchrun and kubectl.
+    Deep in a large log, NCCL's own lines keep their prefixes."""
     prefixed: str
     """The same lines, one for one, with those prefixes kept: they may name a rank, a pod or a time."""
 

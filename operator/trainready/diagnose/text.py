@@ -66,7 +66,7 @@ def chunks(pieces: Iterable[str]) -> Iterator[Chunk]:
             rest += piece
             continue
         whole, rest = rest + piece[:cut], piece[cut:]
-        yield clean(first, whole)
+        yield _clean_later(first, whole) if first > 1 else clean(first, whole)
         first += whole.count("\n")
     if rest:
         yield clean(first, rest if rest.endswith("\n") else rest + "\n")
@@ -87,6 +87,21 @@ def clean(first: int, text: str) -> Chunk:
     if _host_labelled(bare[:_SAMPLED_CHARACTERS]):
         bare = _HOST_LABEL.sub("\n", bare)
     return Chunk(first, bare[1:], text[1:])
+
+
+def _clean_later(first: int, text: str) -> Chunk:
+    """NCCL's lines are read through any prefix, so where they are nearly all, only the others are cleaned."""
+    sample = text[:_SAMPLED_CHARACTERS]
+    if sample.count(" NCCL INFO ") < 0.8 * sample.count("\n") or "\x1b" in text:
+        return clean(first, text)
+    lines = text.split("\n")
+    others = [at for at, line in enumerate(lines) if " NCCL INFO " not in line]
+    rest = clean(first, "\n".join([lines[at] for at in others]))
+    for at, line in zip(others, rest.split, strict=True):
+        lines[at] = line
+    chunk = Chunk(first, text if len(rest.text) == len(rest.prefixed) else "\n".join(lines), text)
+    vars(chunk).update(split=lines, without_nccl=rest)  # Spares the cached properties the same work.
+    return chunk
 
 
 def _host_labelled(sample: str) -> bool:

@@ -274,18 +274,21 @@ class NcclLogReader:
 
     def skim(self, text: str, lines: list[str], first: int) -> None:
         """`read`, several times faster, for the rest of a huge log. `lines` is `text`, split."""
-        routes = {
-            (line[: line.find(_INFO)], line[line.rfind("[") :]): at
-            for at, line in enumerate(lines)
-            if "via NET/" in line
-        }
-        wanted = {at for route, at in routes.items() if route not in self.skimmed}
-        if len(self.skimmed) < _MAX_CACHED:
-            self.skimmed.update(route for route in routes if len(route[0]) + len(route[1]) < 256)
+        telling = [at for at, line in enumerate(lines) if "via NET/" in line]
         at = offset = 0
         for match in _TELLING.finditer(text):
             at, offset = at + text.count("\n", offset, match.start()), match.start()
-            wanted.add(at)
+            telling.append(at)
+        wanted = set()
+        for at in telling:
+            # All ranks of a host repeat the same messages, and of a route only the end matters.
+            head, _, message = lines[at].rpartition(_INFO)
+            host = head.rsplit(":", 2)[0].rpartition(" ")[2]
+            said = host, message[message.rfind("[") :] if "via NET/" in message else message
+            if said not in self.skimmed or "WARN" in message:
+                wanted.add(at)
+                if host and len(self.skimmed) < _MAX_CACHED and len(host) + len(said[1]) < 320:
+                    self.skimmed.add(said)
         self.read_numbered((first + at, lines[at]) for at in sorted(wanted))
 
     def read_numbered(self, lines: Iterable[tuple[int, str]]) -> None:
