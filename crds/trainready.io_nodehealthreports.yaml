@@ -223,7 +223,7 @@ spec:
                       description: The run that last saw it.
                       type: string
                     since:
-                      description: When it was first seen.
+                      description: When the run that first saw it began.
                       type: string
                       format: date-time
                     shared:

@@ -78,10 +78,11 @@ class Proxy:
             with suppress(ConnectionError, aiohttp.ClientError):
                 await response.prepare(request)
                 async for chunk in reply.content.iter_any():
-                    if watching and ours and silences != self._silences:
-                        self.injected["silence"] += 1
-                    else:
+                    if not (watching and ours and silences != self._silences):
                         await response.write(chunk)
+            if watching and ours and silences != self._silences:
+                self.injected["silence"] += 1
+                await asyncio.Event().wait()
             return response
 
     async def _start(self):

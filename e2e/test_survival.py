@@ -30,7 +30,7 @@ def test_errors_silent_watches_and_rotated_tokens(bare_lab):
         lab.wait("the run", lambda: lab.status().get("run"))
         proxy.failure_rate = 0.12
         lab.wait("the pod probes", lambda: lab.status()["run"]["stage"] != "HostProbe")
-        proxy.silence_watches()
+        lab.wait("a silent watch", lambda: proxy.injected["silence"] or proxy.silence_watches())
         lab.wait("an MPIJob", lambda: lab.status()["run"]["stage"] == "Trials")
         proxy.rotate_token()
 

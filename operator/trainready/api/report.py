@@ -24,7 +24,7 @@ class NodeFinding(Finding):
     run: str | None = None
     """The run that last saw it."""
     since: Time | None = None
-    """When it was first seen."""
+    """When the run that first saw it began."""
     shared: bool | None = None
     """Most like nodes fail in the same way, so this node is not blamed."""
     ambiguous: bool | None = None

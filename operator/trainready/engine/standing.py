@@ -80,7 +80,7 @@ def merge(
             node=name if finding.scope is Scope.NODE or finding.scope is Scope.WORKLOAD else None,
             stage=run.stage,
             run=run.id,
-            since=old.since if old else now.replace(microsecond=0),
+            since=old.since if old else run.start_time,
             shared=None,
         )
     replaced = {key[:2] for key in fresh}
