@@ -2,14 +2,18 @@
 
 import typer
 
+from trainready.cli.cluster import cluster_first
 from trainready.cli.demo import demo
 from trainready.cli.diagnose import diagnose
+from trainready.cli.explain import explain
 from trainready.cli.mfu import mfu
 from trainready.cli.operator import operator
 from trainready.cli.probe import probe
 from trainready.cli.release import release, unmark
+from trainready.cli.report import report
 from trainready.cli.run import run
 from trainready.cli.sim import sim
+from trainready.cli.status import status
 
 app = typer.Typer(
     help="Prove that a Kubernetes GPU cluster is fit to train.",
@@ -17,11 +21,15 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
+app.callback()(cluster_first)
 app.command()(demo)
 app.command()(diagnose)
 app.command()(mfu)
 app.command()(sim)
 app.command()(operator)
+app.command()(status)
+app.command()(explain)
+app.command()(report)
 app.command()(run)
 app.command()(release)
 app.command()(unmark)

@@ -1,0 +1,62 @@
+"""`trainready explain`."""
+
+from typing import Annotated
+
+import typer
+
+from trainready.api.names import NAMESPACE, TaintKeys
+from trainready.cli.cluster import Format, check_names, cluster_flags, node_names
+from trainready.cli.common import Context, Kubeconfig, fail, with_cluster
+from trainready.cli.operator import ImpairedTaint, UnhealthyTaint, UnverifiedTaint
+
+
+def explain(
+    node: Annotated[str, typer.Argument(help="The node.", autocompletion=node_names)],
+    check: Annotated[
+        str | None, typer.Option(help="Default: the one with the worst verdict.", autocompletion=check_names)
+    ] = None,
+    manifest: Annotated[
+        bool, typer.Option("--manifest", help="Print only the manifest that repeats the failing test.")
+    ] = False,
+    output: Format = "text",
+    namespace: Annotated[str, typer.Option(help="The operator's namespace.")] = NAMESPACE,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+    unhealthy_taint: UnhealthyTaint = TaintKeys.unhealthy,
+    impaired_taint: ImpairedTaint = TaintKeys.impaired,
+    unverified_taint: UnverifiedTaint = TaintKeys.unverified,
+) -> None:
+    """Show what is wrong with a node, the evidence and the fix. Exit 1 if a Failure stands."""
+    import json
+
+    from trainready.controller.survey import take_survey
+    from trainready.findings import one_line
+    from trainready.report import gathering, terminal
+    from trainready.report.explain_text import explain_lines
+    from trainready.report.fleet import NoAnswer
+    from trainready.rig.task import Rig
+
+    rig = Rig(namespace=namespace, taints=TaintKeys(unhealthy_taint, impaired_taint, unverified_taint))
+    name = node.removeprefix("node/")
+    try:
+        case = with_cluster(
+            kubeconfig, context, lambda c: gathering.explain(c, name, check, rig, take_survey)
+        )
+    except NoAnswer as error:
+        fail(error)
+
+    if manifest:
+        if case.repeat is None:
+            fail(f"no manifest for {name}: {one_line(case.repeat_problem or '')}")
+        as_list = {"apiVersion": "v1", "kind": "List", "items": case.repeat.objects}
+        typer.echo(json.dumps(as_list, indent=2) if output == "json" else case.repeat.as_yaml().rstrip())
+        return
+    if output == "json":
+        typer.echo(json.dumps(case.as_json(), indent=2))
+    else:
+        screen = terminal.console()
+        terminal.show(screen, explain_lines(case, cluster_flags(kubeconfig, context)))
+        # A file or a ticket has room for it. On a screen it would push the answer out of sight.
+        if case.repeat and not screen.is_terminal:
+            typer.echo(f"\nManifest\n---\n{case.repeat.as_yaml()}", nl=False)
+    raise typer.Exit(int(case.fails))

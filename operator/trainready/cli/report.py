@@ -1,0 +1,58 @@
+"""`trainready report`."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from trainready.api.names import TaintKeys
+from trainready.cli.cluster import check_names
+from trainready.cli.common import Context, Kubeconfig, fail, with_cluster
+from trainready.cli.operator import ImpairedTaint, UnhealthyTaint
+
+if TYPE_CHECKING:
+    from trainready.kube import Client
+    from trainready.report.tally import Tally
+
+_OUTPUT = "The HTML file, or `json` for the data. Default: stdout in a pipe, else CHECK-TIME.html."
+
+
+def report(
+    check: Annotated[str, typer.Argument(help="The TrainingHealthCheck.", autocompletion=check_names)],
+    output: Annotated[str | None, typer.Option("--output", "-o", metavar="FILE|json", help=_OUTPUT)] = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+    unhealthy_taint: UnhealthyTaint = TaintKeys.unhealthy,
+    impaired_taint: ImpairedTaint = TaintKeys.impaired,
+) -> None:
+    """Write one self-contained HTML page about a check. Exit 1 if a Failure stands."""
+    import json
+
+    from trainready.report.fleet import NoAnswer
+    from trainready.report.page import page
+    from trainready.report.reading import read_checks, read_fleets
+
+    async def read(client: "Client") -> "list[Tally]":
+        keys = TaintKeys(unhealthy_taint, impaired_taint)
+        return await read_fleets(client, await read_checks(client, check), keys)
+
+    try:
+        (tally,) = with_cluster(kubeconfig, context, read)
+    except NoAnswer as error:
+        fail(error)
+    fleet, cases = tally.fleet(), tally.cases()
+
+    if output is None and sys.stdout.isatty():
+        output = f"{fleet.check}-{fleet.time:%Y%m%d-%H%M%S}.html"
+    if output == "json":
+        typer.echo(json.dumps(fleet.as_json() | {"cases": [case.as_json() for case in cases]}, indent=2))
+    elif output is None or output in ("-", "html"):
+        typer.echo(page(fleet, cases).encode())
+    else:
+        try:
+            Path(output).write_bytes(page(fleet, cases).encode())
+        except OSError as error:
+            fail(f"cannot write {output}: {error.strerror}")
+        typer.echo(f"Wrote {output}", err=True)
+    raise typer.Exit(int(fleet.fails))

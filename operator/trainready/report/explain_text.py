@@ -1,0 +1,114 @@
+"""What `trainready explain` prints: the answer and the fix first, then the evidence."""
+
+from collections.abc import Iterator
+
+from rich.text import Text
+
+from trainready.report.gathering import Explanation
+from trainready.report.terminal import command, heading, line, styled, table
+from trainready.report.words import absolute, ranges, relative
+from trainready.rules.trials import rate
+
+
+def _answer(case: Explanation) -> Iterator[Text]:
+    node, now = case.node, case.time
+    block = f", in {node.block}" if node.block else ""
+    yield line((node.name, "bold"), ": ", styled(node.verdict), f" (check {case.check}{block})")
+    for caveat in case.caveats:
+        yield line("  ", styled(caveat, "Warning"))
+    untainted = "none; a person released the node" if case.overruled else "none"
+    yield line("  Taint     ", ", ".join(node.taints) or untainted)
+    times = f"probed {relative(case.last_probe_time, now)}; NCCL test {relative(node.last_test_time, now)}"
+    if retest := case.retest_time:
+        times += f"; retest {relative(retest, now) if retest > now else 'due'}"
+    yield line("  Measured  ", times)
+    if hardware := ", ".join(filter(None, (node.gpu_model, node.software))):
+        yield line("  Hardware  ", hardware)
+    for check, verdict in case.other_checks.items():
+        yield line("  Also      ", styled(verdict), f" under check {check}")
+    if pods := next((found.workloads for found in case.findings if found.workloads), None):
+        yield line("  Running   ", ", ".join(pods))
+    for found in case.findings:
+        since = f", first seen {relative(found.since, now)}" if found.since else ""
+        yield line()
+        yield line(styled(found.reason, found.severity), f" ({found.severity}, {found.scope}){since}")
+        yield line("  ", found.message)
+        yield line("  ", ("Fix: ", "bold"), found.fix)
+    if case.grounds:
+        yield from heading("Why believe it" if case.fails else "Why")
+        yield from (line("  ", ground) for ground in case.grounds)
+
+
+def _rate(figure: float | None) -> str | None:
+    return None if figure is None else rate(figure)
+
+
+def _number(value: int | None) -> str | None:
+    return None if value is None else str(value)
+
+
+def _evidence(case: Explanation) -> Iterator[Text]:
+    yield from heading("Ladder")
+    yield from table(
+        ("RUNG", "RESULT", "SEEN", "EXPECTED"),
+        ((rung.name, styled(rung.outcome), rung.seen, rung.expected) for rung in case.ladder),
+    )
+    if case.ports:
+        yield from heading("GPUs and NICs")
+        yield from table(
+            ("RAIL", "GPU", "NIC", "PCI", "PATH", "NUMA", "LINK", "IN POD", "ALONE", "WRITE", "FINDING"),
+            (
+                (
+                    *(_number(port.rail), _number(port.gpu), port.nic, port.pci_address, port.distance),
+                    *(
+                        _number(port.numa_node),
+                        port.link,
+                        {True: "yes", False: "no", None: None}[port.granted],
+                    ),
+                    _rate(port.bus_bandwidth),
+                    None if port.write_bandwidth is None else f"{port.write_bandwidth * 8:.0f}Gb/s",
+                    styled(", ".join(port.reasons), "Failure"),
+                )
+                for port in case.ports
+            ),
+        )
+    if case.trials:
+        yield from heading("Trials")
+        yield from table(
+            ("ROUND", "TEST", "RESULT", "EACH TRY", "FLOOR", "WITH"),
+            (
+                (
+                    *(str(test.round), f"{test.purpose} {test.step}", styled(test.outcome), test.tries),
+                    *(_rate(test.floor), ranges(test.partners, 3) or "itself"),
+                )
+                for test in case.trials
+            ),
+        )
+    if case.log:
+        yield from heading("Log")
+        yield from map(command, case.log)
+    if case.history:
+        yield from heading("History")
+        yield from table(
+            ("RUN BEGAN", "BUSBW", "RESULT"),
+            (
+                (absolute(past.time), _rate(past.bus_bandwidth), ", ".join(past.reasons) or "no failure")
+                for past in reversed(case.history)
+            ),
+        )
+
+
+def explain_lines(case: Explanation, flags: str = "") -> Iterator[Text]:
+    """`flags` name the cluster, for the commands that it suggests."""
+    yield from _answer(case)
+    yield from _evidence(case)
+    if case.repeat:
+        yield from heading(f"Repeat {case.repeat.what}")
+        manifest = f"trainready explain {case.node.name} --check {case.check} --manifest{flags}"
+        yield command(f"{manifest} | kubectl create -f -{flags}")
+        yield from (command(logs + flags) for logs in case.repeat.logs)
+    else:
+        yield from (line(), line(f"No manifest to repeat the test: {case.repeat_problem}"))
+    if case.fails:
+        yield from heading("After the repair")
+        yield command(f"trainready run {case.check} --node {case.node.name} --wait{flags}")

@@ -1,0 +1,75 @@
+"""The HTML report: one file, with no script and nothing to fetch, so that it opens anywhere."""
+
+from collections import Counter
+from collections.abc import Sequence
+from importlib.metadata import version
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from trainready.findings import Area, Severity, one_line
+from trainready.report import charts, words
+from trainready.report.case import Case
+from trainready.report.fleet import Fleet
+from trainready.rules.trials import rate
+
+_AREAS = {
+    Area.GPUS: "GPUs and NVLink",
+    Area.LINKS: "PCIe and links",
+    Area.POD_SPEC: "Pod spec",
+    Area.TOPOLOGY: "GPU-to-NIC alignment",
+    Area.GDR: "GPUDirect RDMA",
+    Area.BANDWIDTH: "Bus bandwidth",
+    Area.FABRIC: "Fabric",
+}
+
+
+def _printable(value: object) -> object:
+    """Escaping leaves control characters, and those that turn the direction of text, as they are."""
+    if isinstance(value, str) and not isinstance(value, Markup) and not value.isprintable():
+        return one_line(value, 4096)
+    return "" if value is None else value
+
+
+def _with_code(text: str) -> Markup:
+    """`Backticks` become code. Markup escapes all that it is given."""
+    parts = one_line(text, 4096).split("`")
+    if len(parts) % 2 == 0:
+        parts = ["`".join(parts)]
+    return Markup().join(Markup("<code>{}</code>").format(p) if i % 2 else p for i, p in enumerate(parts))
+
+
+def page(fleet: Fleet, cases: Sequence[Case]) -> str:
+    environment = Environment(
+        loader=PackageLoader(__package__),
+        autoescape=True,
+        undefined=StrictUndefined,
+        finalize=_printable,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "rate": lambda figure: None if figure is None else rate(figure),
+        "time": words.absolute,
+        "plural": words.plural,
+        "ranges": words.ranges,
+        "doing": words.doing,
+        "code": _with_code,
+    }
+    rails, blocks = charts.heat_map(fleet)
+    return environment.get_template("page.html").render(
+        fleet=fleet,
+        causes=[cause for cause in fleet.findings if cause.severity is not Severity.INFO],
+        cases=cases,
+        sections={case.node.name for case in cases},
+        rails=rails,
+        blocks=blocks,
+        plot=charts.plot(fleet),
+        width=charts.WIDTH,
+        height=charts.HEIGHT,
+        areas=_AREAS,
+        hardware=Counter((row.gpu_model, row.software) for row in fleet.nodes if row.gpu_model).most_common(
+            8
+        ),
+        version=version("trainready"),
+    )

@@ -1,0 +1,81 @@
+"""Reading checks, and a whole fleet's reports, page by page."""
+
+from collections.abc import AsyncGenerator
+from datetime import UTC, datetime
+
+from pydantic import ValidationError
+
+from trainready.api import names
+from trainready.api.report import ReportStatus
+from trainready.api.spec import CheckSpec
+from trainready.api.status import CheckStatus
+from trainready.engine.node import node_of
+from trainready.engine.standing import as_node_finding
+from trainready.findings import Reason, finding
+from trainready.kube import Client, Json
+from trainready.kube.kinds import CHECKS, NODES, REPORTS
+from trainready.report.fleet import Check, NoAnswer
+from trainready.report.tally import Tally
+from trainready.report.words import ranges
+
+_SAME_VERSION = "Use the trainready command of the same version as the operator."
+
+
+def _first(error: ValidationError) -> str:
+    problem = error.errors()[0]
+    return f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}"
+
+
+def check_of(body: Json) -> Check:
+    name, generation = body["metadata"]["name"], body["metadata"]["generation"]
+    try:
+        status = CheckStatus.model_validate(body.get("status") or {})
+    except ValidationError as error:
+        raise NoAnswer(f"cannot read the status of {name} ({_first(error)}). {_SAME_VERSION}") from None
+    try:
+        return Check(name, generation, CheckSpec.model_validate(body.get("spec") or {}), status)
+    except ValidationError:
+        return Check(name, generation, CheckSpec(), status, valid=False)
+
+
+def report_of(body: Json) -> ReportStatus:
+    """One report that cannot be read must not hide the others, nor pass for a healthy one."""
+    try:
+        return ReportStatus.model_validate(body.get("status") or {})
+    except ValidationError as error:
+        message = f"Its report cannot be read: {_first(error)}"
+        unread = finding(Reason.NOT_MEASURED, message, fix=_SAME_VERSION, node=body["spec"]["nodeName"])
+        return ReportStatus(findings=(as_node_finding(unread),))
+
+
+async def read_checks(client: Client, name: str | None) -> list[Check]:
+    """The named check, or all of them. Never none."""
+    if name and (body := await client.get(CHECKS, name)):
+        return [check_of(body)]
+    if not await client.serves(CHECKS):
+        raise NoAnswer(f"this cluster has no {names.CHECK_KIND} resource; is trainready installed?")
+    bodies = [body async for body in client.items(CHECKS)]
+    if not bodies:
+        raise NoAnswer(f"there is no {names.CHECK_KIND}; `trainready init` writes one")
+    if name is not None:
+        known = ranges((body["metadata"]["name"] for body in bodies), 10)
+        raise NoAnswer(f"there is no {names.CHECK_KIND} {name!r}; the cluster has {known}")
+    return [check_of(body) for body in bodies]
+
+
+async def reports(client: Client, check: str) -> AsyncGenerator[tuple[str, ReportStatus], None]:
+    async for body in client.items(REPORTS, labelSelector=f"{names.CHECK_LABEL}={check}"):
+        yield body["spec"]["nodeName"], report_of(body)
+
+
+async def read_fleets(client: Client, checks: list[Check], keys: names.TaintKeys) -> list[Tally]:
+    now = datetime.now(UTC)
+    tallies = [Tally(check, keys, now) for check in checks]
+    async for body in client.items(NODES):
+        node = node_of(body)
+        for tally in tallies:
+            tally.add_node(node)
+    for check, tally in zip(checks, tallies, strict=True):
+        async for name, report in reports(client, check.name):
+            tally.add_report(name, report)
+    return tallies

@@ -1,0 +1,127 @@
+"""The manifest that repeats a node's failing test by hand. The rig builds it, as it builds the operator's."""
+
+import hashlib
+from dataclasses import dataclass
+
+import yaml
+
+from trainready.api.report import ReportStatus
+from trainready.api.status import Stage
+from trainready.api.trial import Purpose
+from trainready.engine.pools import Pool
+from trainready.findings import Model, Severity
+from trainready.report.case import Case
+from trainready.report.words import ranges
+from trainready.rig.job import ROLE_LABEL, mpi_job
+from trainready.rig.pods import host_probe, pod_probe
+from trainready.rig.steps import Plan
+from trainready.rig.task import TASK_LABEL, Json, Task
+from trainready.rules.floors import derive_floors
+
+# Whoever was paged may well have cordoned the node.
+_CORDONED = {"key": "node.kubernetes.io/unschedulable", "operator": "Exists"}
+# Long enough for a job that is created with the probe to start and load the links.
+_WINDOW_UNDER_LOAD = "3m"
+
+
+@dataclass(frozen=True)
+class _ByHand(Task):
+    """With no check label, plan or owner, so the operator takes it for anyone's pod and leaves it alone."""
+
+    @property
+    def name(self) -> str:
+        digest = hashlib.sha256(repr((self.check, self.stage, self.nodes)).encode()).hexdigest()
+        return f"by-hand-{digest[:8]}"
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return {TASK_LABEL: self.name}
+
+    def metadata(self, namespace: str) -> Json:
+        return {"name": self.name, "namespace": namespace, "labels": self.labels, "annotations": {}}
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: object) -> bool:
+        return True
+
+
+_Dumper.add_representer(
+    str,
+    lambda dumper, text: dumper.represent_scalar(
+        "tag:yaml.org,2002:str", text, "|" if "\n" in text else None
+    ),
+)
+
+
+class Repeat(Model):
+    what: str
+    objects: tuple[Json, ...]
+    logs: tuple[str, ...]
+    """Commands that show the result."""
+
+    def as_yaml(self) -> str:
+        return yaml.dump_all(self.objects, Dumper=_Dumper, sort_keys=False, width=1000)
+
+
+def _plan(case: Case, report: ReportStatus, pool: Pool) -> Plan:
+    """The smallest job that failed, else the last that ran, else the node through its own NICs."""
+    ran = [test for test in reversed(case.trials) if test.purpose is not Purpose.FLEET_WIDE]
+    failed = [test for test in ran if test.bad]
+    test = min(failed, key=lambda test: len(test.members)) if failed else next(iter(ran), None)
+    granted = {entry.rail for entry in report.gpu_nic_map if entry.granted is not False}
+    rails = [rail for rail in pool.layout.rails if rail.index in granted]
+    floors = derive_floors(pool.spec, pool.layout, gpus=pool.gpus, rails=[rail.index for rail in rails])
+    nodes = test.members if test else (case.node.name,)
+    ring_floors = {c: floors.together(c, across_blocks=True) for c in pool.spec.nccl.collectives}
+    ring_floors |= {c: test.floor for c in ring_floors if test and test.floor and test.step == c}
+    rails = [rail for rail in rails if rail.gpu is not None and rail.pci_address]
+    if pool.layout.fabric == "EFA":
+        rails = list({rail.gpu: rail for rail in reversed(rails)}.values())[::-1]
+    return Plan(
+        purpose={1: Purpose.LOOPBACK, 2: Purpose.PAIR}.get(len(nodes), Purpose.SCREEN),
+        nodes=nodes,
+        gpus=pool.gpus,
+        ring_floors=ring_floors,
+        node_floor=report.measurements.expected_node_bus_bandwidth or floors.node,
+        rail_floor=floors.rail,
+        rails=rails if pool.gpus == pool.layout.gpus else (),
+        stress=any(test.outcome == "Unsteady" for test in failed),
+    )
+
+
+def repeat(case: Case, report: ReportStatus, pool: Pool) -> Repeat:
+    """`pool` is the node with some like nodes, from which the default pod template follows."""
+    state, name = pool.state, case.node.name
+    # A queue that is gated on this check would keep the job off the very node that it is meant for.
+    spec = pool.spec.but(nccl=pool.spec.nccl.but(queue_name=None))
+    notable = (found.stage for found in case.findings if found.stage and found.severity is not Severity.INFO)
+    stage = next(notable, Stage.TRIALS)
+    runtime_class = state.survey.probe_runtime_class if state.survey else None
+    kubectl = f"kubectl -n {state.rig.namespace} logs"
+
+    def task(stage: Stage, *nodes: str) -> Task:
+        return _ByHand(case.check, "", "", stage, nodes)
+
+    def probe(pod: Json) -> tuple[Json, str]:
+        pod["spec"]["tolerations"].append(_CORDONED)
+        return pod, f"{kubectl} {pod['metadata']['name']}"
+
+    if stage is Stage.HOST_PROBE:
+        what = f"the host probe on {name}"
+        parts = [probe(host_probe(state.rig, task(stage, name), spec, runtime_class))]
+    elif stage is Stage.POD_PROBE:
+        what = f"the pod probe on {name}"
+        parts = [probe(pod_probe(state.rig, task(stage, name), spec, pool.template))]
+    else:
+        plan = _plan(case, report, pool)
+        job = mpi_job(state.rig, task(Stage.TRIALS, *plan.nodes), spec, pool.template, plan)
+        for replicas in job["spec"]["mpiReplicaSpecs"].values():
+            replicas["template"]["spec"]["tolerations"].append(_CORDONED)
+        launcher = f"{TASK_LABEL}={job['metadata']['name']},{ROLE_LABEL}=launcher"
+        what, parts = f"the NCCL test on {ranges(plan.nodes)}", [(job, f"{kubectl} --tail=-1 -l {launcher}")]
+        if stage is Stage.COUNTERS:
+            what += ", while the host probe watches the counters"
+            watching = spec.but(host_probe=spec.host_probe.but(window=_WINDOW_UNDER_LOAD))
+            parts.append(probe(host_probe(state.rig, task(Stage.HOST_PROBE, name), watching, runtime_class)))
+    return Repeat(what=what, objects=tuple(body for body, _ in parts), logs=tuple(logs for _, logs in parts))
