@@ -1,5 +1,7 @@
 """A real Topology Manager. The guest's policy is single-numa-node, unless a test changes it."""
 
+import json
+
 import pytest
 
 from lanes.cluster import findings, template
@@ -13,9 +15,8 @@ until [ $(grep -ac 'Got registration request' /var/log/kubelet.log) -ge 3 ]; do 
 
 @pytest.fixture
 def policy_none(guest):
-    settings = (
-        "{apiVersion: kubelet.config.k8s.io/v1beta1, kind: KubeletConfiguration, topologyManagerPolicy: none}"
-    )
+    kind = {"apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration"}
+    settings = json.dumps(kind | {"topologyManagerPolicy": "none"})
     guest(f"echo '{settings}' >{DROP_IN}{RESTART}")
     yield
     guest(f"rm {DROP_IN}{RESTART}")
