@@ -153,6 +153,7 @@ spec:
                       - SharedFault
                       - MPIOperatorMissing
                       - TaintNotTolerated
+                      - NodeNotMarked
                       - NotMeasured
                       - CommunicationBound
                       - DataStarved
@@ -224,6 +225,10 @@ spec:
                       type: string
                     since:
                       description: When the run that first saw it began.
+                      type: string
+                      format: date-time
+                    seen:
+                      description: When the run that last saw it began.
                       type: string
                       format: date-time
                     shared:
@@ -323,6 +328,12 @@ spec:
               deferred:
                 description: An active test is owed, and runs when the node is idle.
                 type: boolean
+              recovered:
+                description: When each fabric, configuration or shared failure was last seen to have ended.
+                type: object
+                additionalProperties:
+                  type: string
+                  format: date-time
               hasFailed:
                 description: Whether this report has ever held a failure. A taint that it cannot account for waits
                   for a pass.
@@ -404,6 +415,7 @@ spec:
                         - SharedFault
                         - MPIOperatorMissing
                         - TaintNotTolerated
+                        - NodeNotMarked
                         - NotMeasured
                         - CommunicationBound
                         - DataStarved

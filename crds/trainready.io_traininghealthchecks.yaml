@@ -370,8 +370,9 @@ spec:
                     'NICMisaligned', 'TopologyPolicyMismatch', 'SocketFallback', 'GDROff', 'ACSEnabled', 'IOMMUTranslating',
                     'BusBandwidthLow', 'RDMABandwidthLow', 'NCCLFailed', 'BandwidthDrift', 'FewChannels', 'UplinkSlow',
                     'RailSlow', 'RailDown', 'PauseStorm', 'Congestion', 'ECMPImbalance', 'SharedFault', 'MPIOperatorMissing',
-                    'TaintNotTolerated', 'NotMeasured', 'CommunicationBound', 'DataStarved', 'MemoryBound', 'LaunchBound',
-                    'TensorCoresIdle', 'SlowRank', 'StepTimeDrift', 'MFUDrop', 'CollectiveTimeout', 'PlacementPoor'])
+                    'TaintNotTolerated', 'NodeNotMarked', 'NotMeasured', 'CommunicationBound', 'DataStarved', 'MemoryBound',
+                    'LaunchBound', 'TensorCoresIdle', 'SlowRank', 'StepTimeDrift', 'MFUDrop', 'CollectiveTimeout',
+                    'PlacementPoor'])
                 additionalProperties:
                   type: string
                   enum:
@@ -541,6 +542,7 @@ spec:
                       - SharedFault
                       - MPIOperatorMissing
                       - TaintNotTolerated
+                      - NodeNotMarked
                       - NotMeasured
                       - CommunicationBound
                       - DataStarved

@@ -34,7 +34,8 @@ class Paper:
         self.now = START
         self.fleet = {"nodes": 16, "nodesPerBlock": per_block, "faults": list(faults), "overrides": {}}
         self.nodes, self.reports, self.live, self.workloads, self.manifests = {}, {}, {}, {}, {}
-        self.locked = set()
+        self.locked, self.refusals, self.surroundings = set(), {}, Survey()
+        self.garble = lambda node, text: text
         self.status, self.request, self.generation, self._fields = CheckStatus(), None, 0, {}
         self.survey = self.review_at = None
         self.created, self.finished, self.writes = [], Counter(), 0
@@ -101,6 +102,7 @@ class Paper:
             live=dict(self.live),
             workloads=self.workloads,
             locked=self.locked,
+            refusals=self.refusals,
             survey=self.survey,
             review_at=self.review_at,
         )
@@ -123,7 +125,7 @@ class Paper:
     def apply(self, action):
         match action:
             case actions.TakeSurvey(run):
-                self.survey = Survey(run)
+                self.survey = replace(self.surroundings, run=run)
             case actions.Create(task, manifest):
                 assert task.name not in self.live
                 self.created.append(task)
@@ -163,7 +165,7 @@ class Paper:
                 role, output = "launcher", launcher_output(manifest, self.fleet["faults"])
             else:
                 role, output = "probe", probe_output(self.fleet, task.nodes[0], manifest)
-            self.manifests[task.name] = output
+            self.manifests[task.name] = self.garble(task.nodes[0], output)
             self.finished[task.name] += 1
             pod = PodState(task.name, role, task.nodes[0], "Succeeded")
             self.live[task.name] = replace(live, pods={pod.name: pod})

@@ -2,10 +2,12 @@
 
 from enum import StrEnum
 
+from pydantic import Field
+
 from trainready.api.status import Stage
 from trainready.api.trial import Trial
 from trainready.api.units import Bandwidth, Time
-from trainready.findings import Area, Finding, Model, Reason, Text
+from trainready.findings import Area, Finding, Model, Reason, Scope, Text
 
 
 class Verdict(StrEnum):
@@ -25,10 +27,17 @@ class NodeFinding(Finding):
     """The run that last saw it."""
     since: Time | None = None
     """When the run that first saw it began."""
+    seen: Time | None = None
+    """When the run that last saw it began."""
     shared: bool | None = None
     """Most like nodes fail in the same way, so this node is not blamed."""
     ambiguous: bool | None = None
     """The evidence fits more than one cause, so nothing is tainted for it."""
+
+    @property
+    def is_common(self) -> bool:
+        """Whether it is a failure whose cause lies outside the node."""
+        return self.fails and (bool(self.shared) or self.scope in (Scope.CONFIG, Scope.FABRIC))
 
     @property
     def identity(self) -> str:
@@ -167,6 +176,8 @@ class ReportStatus(Model):
     """Identifies the tests that the findings come from."""
     deferred: bool = False
     """An active test is owed, and runs when the node is idle."""
+    recovered: dict[Reason, Time] = Field(default_factory=dict)
+    """When each fabric, configuration or shared failure was last seen to have ended."""
     has_failed: bool = False
     """Whether this report has ever held a failure. A taint that it cannot account for waits for a pass."""
     overruled: tuple[str, ...] | None = None

@@ -5,7 +5,7 @@ import logging
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 from trainready import engine
 from trainready.api.names import API_VERSION, CHECK_KIND
@@ -19,7 +19,7 @@ from trainready.controller.validation import validated
 from trainready.engine import actions
 from trainready.engine.marks import carries_marks
 from trainready.engine.node import Node
-from trainready.engine.state import Check, State, Survey
+from trainready.engine.state import Check, Refusal, State, Survey
 from trainready.kube import ApiError, Json
 from trainready.kube.kinds import NODES
 from trainready.kube.marking import apply_mark, post_event
@@ -28,6 +28,7 @@ logger = logging.getLogger(__name__)
 
 PARALLEL_REQUESTS = 12
 MAX_RETRY_SECONDS = 10.0
+REFUSED_FOR = timedelta(minutes=1)
 # Events that arrive while the loop rests are handled in one step. It rests longer when steps are dear.
 REST_SECONDS = (0.03, 2.0)
 REST_PER_WORK = 6
@@ -45,6 +46,7 @@ class Runner:
         self._survey: Survey | None = None
         self._split: tuple[dict[str, Node], list[Node]] | None = None
         self._review_at: datetime | None = None
+        self._refusals: dict[str, Refusal] = {}
         self._stirred = False
         self.leaving = False
         self.reviewed = False
@@ -164,6 +166,8 @@ class Runner:
                 if self.spec and self.spec.node_selector.matches(node.labels)
             }
             self._split = selected, [node for name, node in nodes.items() if name not in selected]
+        now = datetime.now(UTC)
+        self._refusals = {name: one for name, one in self._refusals.items() if one.retry_at > now}
         request = request_of(body["metadata"].get("annotations") or {})
         return State(
             check=Check(self.name, self.uid, self._generation, self.store.status, request),
@@ -173,6 +177,7 @@ class Runner:
             live=cluster.ledger.of(self.uid),
             workloads=dict(cluster.fleet.workloads),
             locked=cluster.ledger.locked_by_others(self.uid),
+            refusals=dict(self._refusals),
             survey=self._survey,
             rig=cluster.rig,
             review_at=self._review_at,
@@ -197,6 +202,18 @@ class Runner:
             if isinstance(outcome, BaseException):
                 raise outcome
 
+    async def _mark(self, mark: actions.Mark) -> None:
+        cluster, name = self._cluster, mark.node.name
+        cluster.nodes_in_doubt.add(name)
+        try:
+            if body := await apply_mark(cluster.client, mark):
+                cluster.fleet.nodes.absorb(body)
+        except ApiError as error:
+            if not error.transient and error.status != 404:
+                self._refusals[name] = Refusal(str(error), datetime.now(UTC) + REFUSED_FOR)
+            raise
+        cluster.nodes_in_doubt.remove(name)
+
     async def _do(self, action: actions.Action) -> None:
         cluster = self._cluster
         match action:
@@ -214,10 +231,7 @@ class Runner:
             case actions.DeleteReport(node):
                 await self.store.delete_report(node)
             case actions.Mark():
-                cluster.nodes_in_doubt.add(action.node.name)
-                if body := await apply_mark(cluster.client, action):
-                    cluster.fleet.nodes.absorb(body)
-                cluster.nodes_in_doubt.remove(action.node.name)
+                await self._mark(action)
             case actions.SaveStatus(status, event):
                 await self.store.save_status(status)
                 if event:

@@ -81,6 +81,9 @@ def _ready(
         return "False", config.reason.value, f"{counts}; {config.reason}: {config.message}"
     if review.shared and spec.remediation.mode == "Taint":
         return "False", Reason.SHARED_FAULT.value, f"{counts}; {review.shared[0].message}"
+    if remediation.refused:
+        left = f"{remediation.refused[0]} fails, and the API server refuses its taint"
+        return "False", Reason.NODE_NOT_MARKED.value, f"{counts}; {left}"
     if remediation.held_back:
         left = f"{len(remediation.held_back)} failing nodes stay schedulable"
         return (
@@ -106,6 +109,10 @@ def _general_findings(spec: CheckSpec, state: State, review: Review) -> list[Fin
     if blocked and spec.remediation.mode == "Taint":
         message = f"On a tainted node these DaemonSets could not replace their pods: {', '.join(blocked)}"
         findings.append(finding(Reason.TAINT_NOT_TOLERATED, message))
+    if state.refusals:
+        name = min(state.refusals)
+        message = f"{len(state.refusals)} of the nodes cannot be marked: {state.refusals[name].message}"
+        findings.append(finding(Reason.NODE_NOT_MARKED, message, node=name))
     return [*with_severities(spec, [*review.shared, *findings])]
 
 

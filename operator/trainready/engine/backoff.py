@@ -7,7 +7,7 @@ from trainready.api.status import Run, Stage
 from trainready.engine.probes import Reports, progress_in
 from trainready.engine.standing import failed_in
 from trainready.engine.state import State
-from trainready.findings import Reason, Scope
+from trainready.findings import Reason, Scope, Severity
 
 FIRST_RETEST = timedelta(minutes=1)
 LONGEST_RETEST = timedelta(hours=2)
@@ -53,7 +53,10 @@ def _closed(run: Run, report: ReportStatus, now: datetime) -> ReportStatus:
             retest = max(backoff.hold_until, now + FIRST_RETEST)
         backoff = backoff.but(failures=failures, retest_time=retest)
     elif not failing and not unmeasured:
-        still_unmeasured = any(f.reason is Reason.NOT_MEASURED and f.stage for f in report.findings)
+        still_unmeasured = any(
+            f.reason is Reason.NOT_MEASURED and f.stage and f.severity is not Severity.INFO
+            for f in report.findings
+        )
         if not (waiting and still_unmeasured):
             backoff = backoff.but(failures=0, retest_time=None)
     if progress.active:

@@ -112,7 +112,7 @@ def _enrolled(state: State, run: Run, name: str, now: datetime) -> tuple[ReportS
     if report.progress and report.progress.run == run.id:
         return report, report.progress
     active = wants_tests(state, run, name, now)
-    gated = node.taint(state.rig.taints.unverified) is not None
+    gated = node.has_taint(state.rig.taints.unverified)
     progress = Progress(run=run.id, active=active, unverified=gated)
     if gated and not (report.progress and report.progress.unverified):
         report = report.but(last_pass_time=None)  # Whoever set the taint wants a new test.

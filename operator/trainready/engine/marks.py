@@ -28,7 +28,7 @@ def mark(
     """The change that brings a node to this state, if it needs one."""
     label = names.PASSED_LABEL_PREFIX + check
     labels = {label: "true" if passed else None} if passed != (label in node.labels) else {}
-    gated = verified and any(taint["key"] == keys.unverified for taint in node.taints)
+    gated = verified and node.has_taint(keys.unverified)
     was_held = check in node.held_by
     if not (labels or gated or hold or was_held or node.condition):
         return None

@@ -49,6 +49,14 @@ class Node:
     def taint(self, key: str) -> Mapping[str, Any] | None:
         return next((t for t in self.taints if t["key"] == key and t["effect"] == "NoSchedule"), None)
 
+    def has_taint(self, key: str) -> bool:
+        """With any effect."""
+        return any(taint["key"] == key for taint in self.taints)
+
+    @property
+    def upgrading(self) -> bool:
+        return self.labels.get(UPGRADE_LABEL, "") not in _NOT_UPGRADING
+
     def block(self, label: str | None) -> str | None:
         if label:
             return self.labels.get(label) or None
@@ -65,7 +73,7 @@ class Node:
         """Why not even the host probe should run."""
         if self.ready_since is None:
             return "The node is not Ready"
-        if self.labels.get(UPGRADE_LABEL, "") not in _NOT_UPGRADING:
+        if self.upgrading:
             return "The node's GPU driver is being upgraded"
         if (settles_at := self.settles_at) and now < settles_at:
             return "The node has just started, and offers no GPU yet"

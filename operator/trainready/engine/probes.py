@@ -15,8 +15,8 @@ from trainready.engine.state import State, Survey
 from trainready.facts.host import HostFacts
 from trainready.facts.layout import Layout
 from trainready.facts.pod import PodFacts
-from trainready.facts.resources import GPU_RESOURCE
-from trainready.findings import Assessment, Reason, Scope, finding, one_line
+from trainready.facts.resources import GPU_RESOURCE, requested
+from trainready.findings import Assessment, Reason, Scope, Severity, finding, one_line
 from trainready.rules.baseline import layout
 from trainready.rules.host import assess_host, assess_load
 from trainready.rules.pod import alignment, assess_pod, assess_rejection, granted_rails
@@ -130,44 +130,79 @@ def _described(report: ReportStatus, arranged: Layout) -> ReportStatus:
     )
 
 
+def _lifted(pool: Pool, found: dict[str, Assessment]) -> dict[str, Assessment]:
+    state = pool.state
+    others = {
+        name: [f for f in report.findings if f.stage in (Stage.HOST_PROBE, Stage.COUNTERS)]
+        for name in pool.names
+        if (report := state.reports.get(name)) and report.last_probe_time and state.nodes[name].ready_since
+    }
+    blocks = {name: state.nodes[name].block(pool.spec.fabric.block_label) for name in pool.names}
+    return lift_to_switches(found, blocks, others) if found else {}
+
+
+def _assess_host(pool: Pool, name: str, host: HostFacts, earlier: HostFacts | None) -> Assessment:
+    assessment = assess_host(host, earlier, pool.baseline, pool.spec.thresholds)
+    stormed = any(f.reason is Reason.PAUSE_STORM for f in pool.state.reports[name].findings)
+    if stormed and earlier and name in pool.state.workloads:
+        # A storm ends when load brings no pauses. On a busy node, the training job is that load.
+        quiet = assess_load(earlier, host, pool.baseline).decided & {Reason.PAUSE_STORM}
+        assessment |= Assessment(decided=quiet)
+    return assessment
+
+
+def _why_not_judged(host: HostFacts, assessment: Assessment) -> str | None:
+    if any(found.fails for found in assessment.findings):
+        return _just_booted(host, assessment)
+    if host.nvml == "hung":
+        return "NVML did not answer in time: the GPU driver may be hung"
+    return None if assessment.decided & _HARDWARE_SEEN else "it could read neither GPUs nor RDMA devices"
+
+
+def _silent_plugin(pool: Pool, name: str) -> str | None:
+    """A device plugin that restarts offers nothing for a moment, which says nothing about the hardware."""
+    offered = pool.state.nodes[name].offered
+    for resource in requested(pool.template["spec"]["containers"][0]):
+        if not offered.get(resource) and (pool.offered.get(resource) or resource == GPU_RESOURCE):
+            return f"the node offers no {resource}: is its device plugin running?"
+    return None
+
+
 def judge_hosts(pool: Pool, run: Run, now: datetime) -> Reports:
-    spec, nodes = pool.spec, pool.state.nodes
     reports: Reports = {}
     found = {}
     for name, report, progress in _finished(pool, run, now):
         host = None if progress.problem else unpack(HostFacts, report.evidence.host)
-        problem = progress.problem or "its stored facts cannot be read"
+        problem: str | None = progress.problem or "its stored facts cannot be read"
         if host:
-            earlier = unpack(HostFacts, report.evidence.earlier_host)
-            assessment = assess_host(host, earlier, pool.baseline, spec.thresholds)
-            offered = nodes[name].offered
-            if not any(f.fails for f in assessment.findings) and offered.get(GPU_RESOURCE):
-                assessment |= assess_offer(pool.template, offered, pool.offered)
-            problem = _just_booted(host, assessment) or ""
-            if not assessment.decided & _HARDWARE_SEEN and not any(f.fails for f in assessment.findings):
-                problem = "the host probe could read neither GPUs nor RDMA devices"
-            if not problem:
+            assessment = _assess_host(pool, name, host, unpack(HostFacts, report.evidence.earlier_host))
+            sound = not any(one.fails for one in assessment.findings)
+            if sound and (silent := _silent_plugin(pool, name)):
+                assessment |= not_measured(silent)
+                report = _give_up(report, progress, Stage.POD_PROBE, silent)
+            elif sound:
+                assessment |= assess_offer(pool.template, pool.state.nodes[name].offered, pool.offered)
+            if not (problem := _why_not_judged(host, assessment)):
                 found[name] = assessment
-                report = _described(report, layout(host, pool.baseline))
-                if pool.requested_gpus and not offered.get(GPU_RESOURCE):
-                    problem = f"the node offers no {GPU_RESOURCE}: is its device plugin running?"
-                    report = _give_up(report, progress, Stage.POD_PROBE, problem)
-                    report = report.but(progress=_also_finished(report, Stage.POD_PROBE))
-                reports[name] = report
-                continue
-        report = _give_up(report, progress, run.stage, problem).but(last_probe_time=None)
-        reports[name] = merge(spec, run, name, report, not_measured(f"Host probe: {problem}"), now)
-    if found:
-        setup = _setup(pool)
-        blocks = {name: nodes[name].block(spec.fabric.block_label) for name in found}
-        for name, assessment in lift_to_switches(found, blocks).items():
-            reports[name] = merge(spec, run, name, reports[name], assessment | setup, now)
+                reports[name] = _described(report, layout(host, pool.baseline))
+        if problem:
+            report = _give_up(report, progress, run.stage, problem).but(last_probe_time=None)
+            reports[name] = merge(pool.spec, run, name, report, not_measured(f"Host probe: {problem}"), now)
+    setup = _setup(pool) if found else Assessment()
+    for name, assessment in _lifted(pool, found).items():
+        reports[name] = merge(pool.spec, run, name, reports[name], assessment | setup, now, [Stage.COUNTERS])
     return reports
 
 
-def _also_finished(report: ReportStatus, stage: Stage) -> Progress | None:
-    progress = report.progress
-    return progress and progress.but(finished=tuple(dict.fromkeys((*progress.finished, stage))))
+def _coverage(report: ReportStatus, pool: Pool) -> Assessment:
+    tested, rails = sum(bool(entry.granted) for entry in report.gpu_nic_map), len(report.gpu_nic_map)
+    if tested == rails or pool.gpus == pool.layout.gpus:
+        return Assessment()
+    message = (
+        f"The template's pod gets {pool.gpus} GPUs and {tested} of {rails} rails; the rest carry no test"
+    )
+    fix = "To prove whole nodes, add a check without a template, or request every GPU and NIC."
+    return Assessment((finding(Reason.NOT_MEASURED, message, severity=Severity.INFO, fix=fix),))
 
 
 def judge_pods(pool: Pool, run: Run, now: datetime) -> Reports:
@@ -186,6 +221,7 @@ def judge_pods(pool: Pool, run: Run, now: datetime) -> Reports:
             assessment |= Assessment(decided=frozenset({Reason.TOPOLOGY_POLICY_MISMATCH}))
             rails = granted_rails(pod, host, pool.baseline, pool.template)
             report = report.but(gpu_nic_map=tuple(e.but(granted=e.rail in rails) for e in report.gpu_nic_map))
+            assessment |= _coverage(report, pool)
             problem = _just_booted(host, assessment) or ""
         elif host and progress.rejection:
             reason, _, message = progress.rejection.partition(": ")
@@ -211,8 +247,7 @@ def judge_counters(pool: Pool, run: Run, now: datetime) -> Reports:
         if before and after and not progress.problem:
             found[name] = assess_load(before, after, pool.baseline)
     reports: Reports = {}
-    blocks = {name: pool.state.nodes[name].block(spec.fabric.block_label) for name in found}
-    for name, assessment in lift_to_switches(found, blocks).items():
+    for name, assessment in _lifted(pool, found).items():
         counted = Assessment(assessment.findings, found[name].decided)
         report = merge(
             spec, run, name, pool.state.reports[name], counted, now, also_clears=[Stage.HOST_PROBE]

@@ -28,6 +28,8 @@ class Remediation:
     holds: dict[str, Hold] = field(default_factory=dict)
     held_back: list[str] = field(default_factory=list)
     """Failing nodes that the budget left schedulable."""
+    refused: list[str] = field(default_factory=list)
+    """Failing nodes that the API server would not let us taint."""
     reports: Reports = field(default_factory=dict)
     """Reports whose record of an override changed."""
     budget: int = 0
@@ -88,6 +90,10 @@ def remediate(spec: CheckSpec, state: State, review: Review) -> Remediation:
         causes = _causes(report) if report else []
         if report and (accepted := _override(state, report, present)) != report.overruled:
             report = result.reports[name] = report.but(overruled=accepted)
+        if name in state.refusals:
+            result.holds |= {name: present} if present else {}
+            result.refused += [name] if causes and not present and not hands_off(spec, node) else []
+            continue
         if hands_off(spec, node):
             continue
         if present and (name in review.frozen or not (causes or _may_release(state, report))):

@@ -4,7 +4,6 @@ Everything here is recomputed from what stands, never from what changed, so no l
 verdict stuck.
 """
 
-from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -18,12 +17,12 @@ from trainready.engine.node import Node
 from trainready.engine.pools import like_nodes
 from trainready.engine.probes import Reports
 from trainready.engine.schedule import NEVER
+from trainready.engine.shared import marked_shared, outlived, shared_reasons
 from trainready.engine.standing import blames_node, fences, with_severities, worst
 from trainready.engine.state import State
 from trainready.findings import Finding, Reason, Scope, finding
 from trainready.findings.finding import MAX_WORKLOADS
 
-NODES_FOR_A_SHARED_FAULT = 3
 EXPIRED = "Its results expired"
 
 
@@ -42,22 +41,24 @@ def review(spec: CheckSpec, state: State, reports: Mapping[str, ReportStatus], n
     for name, node in state.nodes.items():
         report = reports.get(name)
         if report and report.node_uid == node.uid:
-            current[name] = _under_these_tests(spec, report)
+            current[name] = _voided(state, node, _under_these_tests(spec, state, node, report, now))
         elif report or node.unreachable(now):
             current[name] = ReportStatus(node_uid=node.uid, tests=spec.tests)
 
     shared: list[Finding] = []
     frozen: set[str] = set()
     for names in like_nodes(state.nodes, current):
-        common = _shared_reasons([current[name] for name in names if name in current], len(names))
-        for reason, count in common.items():
-            message = f"{count} of {len(names)} like nodes fail with {reason}, so the cause is not one node's"
+        like = {name: current[name] for name in names if name in current}
+        like |= outlived(state, like, now)
+        common = shared_reasons(list(like.values()), len(names))
+        for reason, (count, total) in common.items():
+            among = "like nodes" if total == len(names) else "like nodes that were tested"
+            message = f"{count} of {total} {among} fail with {reason}, so the cause is not one node's"
             shared.append(finding(Reason.SHARED_FAULT, message, observed=f"{count} nodes"))
             frozen.update(names)
-        current |= {name: _marked_shared(current[name], common) for name in names if name in current}
+        current |= {name: marked_shared(report, common) for name, report in like.items()}
 
     blocks = {name: state.nodes[name].block(spec.fabric.block_label) for name in current}
-    current |= _cleared_switches(current, blocks)
     switches: dict[str | None, dict[Reason, NodeFinding]] = {}
     for report in current.values():
         for found in report.findings:
@@ -76,11 +77,30 @@ def review(spec: CheckSpec, state: State, reports: Mapping[str, ReportStatus], n
     return Review(current, shared, frozen, min(deadlines))
 
 
-def _under_these_tests(spec: CheckSpec, report: ReportStatus) -> ReportStatus:
+def _voided(state: State, node: Node, report: ReportStatus) -> ReportStatus:
+    """What an upgrade, or the end of the unverified taint, leaves of an earlier test."""
+    if node.upgrading and report.last_pass_time:
+        report = report.but(last_pass_time=None, deferred=True)
+    if report.progress and report.progress.unverified and not node.has_taint(state.rig.taints.unverified):
+        report = report.but(progress=report.progress.but(unverified=False))
+    return report
+
+
+def _under_these_tests(
+    spec: CheckSpec, state: State, node: Node, report: ReportStatus, now: datetime
+) -> ReportStatus:
     """After a change of tests no pass counts, and only failures of hardware stand until they are retested."""
     if report.tests == spec.tests:
         return report
-    hardware = [f for f in report.findings if f.fails and f.scope is not Scope.CONFIG and not f.shared]
+    # The old tests may be at fault. Their verdict stays only where it is soon checked, or holds a taint.
+    doubted = {Stage.FLEET_WIDE}
+    if not state.idle(node.name, now) and state.check.name not in node.held_by:
+        doubted |= {Stage.POD_PROBE, Stage.TRIALS}
+    hardware = [
+        found
+        for found in report.findings
+        if found.fails and found.scope is not Scope.CONFIG and not found.shared and found.stage not in doubted
+    ]
     return report.but(
         tests=spec.tests,
         findings=worst(with_severities(spec, hardware)),
@@ -88,49 +108,6 @@ def _under_these_tests(spec: CheckSpec, report: ReportStatus) -> ReportStatus:
         measured=(),
         history=tuple(past.but(bus_bandwidth=None) for past in report.history),
     )
-
-
-def _shared_reasons(reports: list[ReportStatus], like: int) -> dict[Reason, int]:
-    counts = Counter(
-        reason
-        for report in reports
-        for reason in {
-            f.reason
-            for f in report.findings
-            if f.fails and f.stage and not f.ambiguous and f.scope in (Scope.NODE, Scope.FABRIC)
-        }
-    )
-    return {r: count for r, count in counts.items() if count * 2 > like and count >= NODES_FOR_A_SHARED_FAULT}
-
-
-def _marked_shared(report: ReportStatus, common: Mapping[Reason, int]) -> ReportStatus:
-    """When a shared fault ends, nodes not yet retested must not inherit the blame: they are owed a test."""
-    if not any(found.shared or found.reason in common for found in report.findings):
-        return report
-    kept = [found for found in report.findings if not found.shared or found.reason in common]
-    return report.but(
-        findings=tuple(f.but(shared=True) if f.reason in common and f.fails and f.stage else f for f in kept),
-        deferred=report.deferred or len(kept) < len(report.findings),
-    )
-
-
-def _cleared_switches(reports: Reports, blocks: Mapping[str, str | None]) -> Reports:
-    """A switch that has since served a passing node is cleared for its nodes that are too busy to retest."""
-    passed: dict[str | None, datetime] = {}
-    for name, report in reports.items():
-        if time := report.last_pass_time:
-            passed[blocks[name]] = max(time, passed.get(blocks[name], time))
-    cleared = {}
-    for name, report in reports.items():
-        tested, mate_passed = report.last_test_time, passed.get(blocks[name])
-        if not (report.deferred and tested and mate_passed and mate_passed > tested):
-            continue
-        stale = [
-            f for f in report.findings if f.block and fences(f) and f.stage in (Stage.TRIALS, Stage.COUNTERS)
-        ]
-        if stale:
-            cleared[name] = report.but(findings=tuple(f for f in report.findings if f not in stale))
-    return cleared
 
 
 def _why_unknown(node: Node, report: ReportStatus, cutoff: datetime, now: datetime) -> Iterator[Finding]:

@@ -81,6 +81,7 @@ def merge(
             stage=run.stage,
             run=run.id,
             since=old.since if old else run.start_time,
+            seen=run.start_time,
             shared=None,
         )
     replaced = {key[:2] for key in fresh}
@@ -101,7 +102,10 @@ def merge(
     areas = {
         area for (stage, key), area in _MEASURES.items() if stage == run.stage and key in assessment.decided
     }
+    ended = {f.reason for f in report.findings if f.stage and f.is_common and not stands(f)}
+    ended -= {found.reason for found in fresh.values()}
     return report.but(
+        recovered=report.recovered | dict.fromkeys(ended, run.start_time),
         findings=worst([*filter(stands, report.findings), *fresh.values()]),
         measured=tuple(area for area in Area if area in areas or area in report.measured),
     )

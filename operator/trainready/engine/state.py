@@ -38,6 +38,14 @@ class Survey:
 
 
 @dataclass(frozen=True)
+class Refusal:
+    """The API server would not let a node be marked."""
+
+    message: str
+    retry_at: datetime
+
+
+@dataclass(frozen=True)
 class State:
     check: Check
     nodes: Mapping[str, Node]
@@ -51,6 +59,8 @@ class State:
     """Nodes under active test by another check."""
     unselected: Collection[Node] = ()
     """Other nodes, which may still carry this check's marks."""
+    refusals: Mapping[str, Refusal] = field(default_factory=dict)
+    """Nodes to leave as they are for now, so that they hold up nothing else."""
     survey: Survey | None = None
     rig: Rig = field(default_factory=Rig)
     review_at: datetime | None = None

@@ -129,7 +129,7 @@ def _advance(spec: CheckSpec, state: State, run: Run, launch: Launch, now: datet
     )
     if run.covers == "All":
         status = status.but(answered_tests=run.tests, last_full_run_time=run.start_time)
-    event = Event("RunFinished", f"{len(trials)} MPIJobs in {last_run.rounds} rounds") if counts else None
+    event = Event("RunFinished", f"MPIJobs: {len(trials)}, rounds: {last_run.rounds}") if counts else None
     return _settle(spec, state, status, judged, now, event)
 
 
@@ -160,7 +160,7 @@ def _settle(
             passed and report is not None and report.progress is not None and report.progress.unverified
         )
         change = None
-        if not off or carries_marks(node, check):
+        if name not in state.refusals and (not off or carries_marks(node, check)):
             hold = remediation.holds.get(name)
             change = mark(node, check, keys, hold, passed=passed, verified=verified, leaving=off)
         after = replace(node, taints=change.taints) if change else node
@@ -169,17 +169,20 @@ def _settle(
             (taints if is_tainted(state, after) and not is_tainted(state, node) else releases).append(change)
     for node in state.unselected:
         left = carries_marks(node, check) or node.name in state.reports
-        if left and (change := mark(node, check, keys, None, leaving=True)):
+        if (
+            left
+            and node.name not in state.refusals
+            and (change := mark(node, check, keys, None, leaving=True))
+        ):
             releases.append(change)
     deletes = [DeleteReport(name) for name in state.reports if name not in state.nodes]
 
     status = status_of(spec, state, status, reviewed, remediation, tainted, now)
     if event and event.reason == "RunFinished" and (ready := status.condition("Ready")):
-        event = Event(event.reason, f"{event.message}: {ready.message}", warning=ready.status == "False")
+        event = Event(event.reason, f"{ready.message} ({event.message})", warning=ready.status == "False")
     answer = [SaveStatus(status, event)] if status != state.check.status else []
-    return Decision(
-        [writes, releases, [*taints, *deletes], answer], reviewed.valid_until, reviewed.valid_until
-    )
+    until = min([reviewed.valid_until, *(refusal.retry_at for refusal in state.refusals.values())])
+    return Decision([writes, releases, [*taints, *deletes], answer], until, until)
 
 
 def invalid(state: State, problem: str, now: datetime) -> Decision:

@@ -74,6 +74,7 @@ class Reason(StrEnum):
     SHARED_FAULT = "SharedFault"
     MPI_OPERATOR_MISSING = "MPIOperatorMissing"
     TAINT_NOT_TOLERATED = "TaintNotTolerated"
+    NODE_NOT_MARKED = "NodeNotMarked"
     NOT_MEASURED = "NotMeasured"
     COMMUNICATION_BOUND = "CommunicationBound"
     DATA_STARVED = "DataStarved"
@@ -296,6 +297,10 @@ REASONS: dict[Reason, Defaults] = {
         None, Scope.CONFIG,
         "Let the DaemonSet tolerate trainready's taints; manifests/tolerations/ has the values for "
         "NVIDIA's operators."
+    ),
+    Reason.NODE_NOT_MARKED: _warning(
+        None, Scope.CONFIG,
+        "Let the operator's service account patch this node: check its RBAC, and admission policies on nodes."
     ),
     Reason.NOT_MEASURED: _warning(
         None, Scope.NODE,

@@ -12,6 +12,8 @@ from trainready.rig.task import Task
 # Each of these can clear by itself: a pod of the last round is still leaving, or a registry is slow.
 STUCK_SECONDS = 60
 UNATTENDED_SECONDS = 120
+# Every taint waits for the last host probe, and its image is small.
+HOST_PROBE_START_SECONDS = 180
 _STUCK_REASONS = ("ErrImage", "ImagePull", "InvalidImageName", "CreateContainer", "RegistryUnavailable")
 
 
@@ -164,7 +166,9 @@ def _deadlines(live: Live, what: str, timeout: timedelta) -> list[tuple[datetime
     start = job.resumed if job and job.resumed else live.created
     running = {pod.node for pod in live.pods.values() if pod.phase == "Running"}
     missing = tuple(node for node in live.task.nodes if node not in running)
-    slow = Ending(problem=f"{what} was still Pending after spec.nccl.timeout", culprits=missing)
+    if not live.task.holds_gpus:
+        timeout = min(timeout, timedelta(seconds=HOST_PROBE_START_SECONDS))
+    slow = Ending(problem=f"{what} was still Pending after {timeout.total_seconds():.0f} s", culprits=missing)
     deadlines = [(start + timeout, slow)]
     if job and not job.attended:
         problem = f"{what} got no status: is the mpi-operator running? Its Events may say more"

@@ -1,7 +1,7 @@
 """Faults that many nodes show alike belong to the switch that they share."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from statistics import median
 
 from trainready.findings import REASONS, Assessment, Finding, Reason, Severity, finding
@@ -10,19 +10,26 @@ LEAST_NODES = 3
 NEARLY_ALL = 0.75
 
 _LIFTS = {Reason.LINK_DOWN: Reason.RAIL_DOWN, Reason.LINK_SPEED_LOW: Reason.RAIL_SLOW}
+_AS_SEEN = {lifted: seen for seen, lifted in _LIFTS.items()}
 _USUAL_RAILS = 8
 
 _Fault = tuple[Reason, int | None]
 
 
 def lift_to_switches(
-    found: Mapping[str, Assessment], blocks: Mapping[str, str | None]
+    found: Mapping[str, Assessment],
+    blocks: Mapping[str, str | None],
+    others: Mapping[str, Sequence[Finding]] | None = None,
 ) -> dict[str, Assessment]:
-    """`found` covers like nodes; `blocks` gives each node's block."""
-    sizes = Counter(blocks.get(node) for node in found)
+    """`found` covers the like nodes just probed, and `others` has what stands against the rest of them.
+
+    Without the rest, a retest of only the failing nodes would see a fault on every node that it knows.
+    """
+    known = {**(others or {}), **{node: assessment.findings for node, assessment in found.items()}}
+    sizes = Counter(blocks.get(node) for node in known)
     counts: dict[_Fault, Counter[str | None]] = defaultdict(Counter)
-    for node, assessment in found.items():
-        for fault in {_fault(one) for one in assessment.findings}:
+    for node, findings in known.items():
+        for fault in {_fault(one) for one in findings}:
             counts[fault][blocks.get(node)] += 1
     switches = {
         (fault, block)
@@ -48,7 +55,8 @@ def lift_to_switches(
 
 
 def _fault(one: Finding) -> _Fault:
-    return one.reason, one.rail if one.reason in _LIFTS else None
+    reason = _AS_SEEN.get(one.reason, one.reason)
+    return reason, one.rail if reason in _LIFTS else None
 
 
 def _faulty_blocks(

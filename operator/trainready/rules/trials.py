@@ -10,9 +10,12 @@ from trainready.rules.floors import OF_MEDIAN, Floors
 
 DRIFT = 0.05
 DRIFT_RUNS = 3
+CHANNELS_FOR_NVLINK = 16
 
+_CHANNEL_CAPS = ("NCCL_MAX_NCHANNELS", "NCCL_MAX_CTAS")
 _SWITCHES_OFF: dict[Reason, dict[str, tuple[str, ...]]] = {
     Reason.SOCKET_FALLBACK: {"NCCL_IB_DISABLE": ("1",), "NCCL_NET": ("SOCKET",)},
+    Reason.NODE_BANDWIDTH_LOW: {"NCCL_P2P_DISABLE": ("1",), "NCCL_P2P_LEVEL": ("0", "LOC")},
     Reason.GDR_OFF: {"NCCL_NET_GDR_LEVEL": ("0", "LOC"), "NCCL_IB_GDR_LEVEL": ("0", "LOC")},
 }
 
@@ -59,7 +62,7 @@ def slow_rails(figures: Mapping[int, float]) -> dict[int, float]:
 
 
 def setting_against(reason: Reason, env: Mapping[str, str]) -> str | None:
-    """The variable that, by itself, turns RDMA or GPUDirect off."""
+    """The variable that, by itself, turns NVLink, RDMA or GPUDirect off."""
     values = _SWITCHES_OFF[reason]
     return next(
         (f"{name}={env[name]}" for name, bad in values.items() if env.get(name, "").upper() in bad), None
@@ -121,7 +124,18 @@ def assess_trials(
             Reason.FEW_CHANNELS, message, observed=f"{channels} channels", expected=f"{nics} channels"
         )
         assessment |= Assessment((few,))
-    return assessment | assess_alone(trials, floors.node, others_ran=others_ran)
+    alone = assess_alone(trials, floors.node, others_ran=others_ran)
+    caps = (f"{name}={env[name]}" for name in _CHANNEL_CAPS if env.get(name, "").isdecimal())
+    throttle = next((cap for cap in caps if int(cap.partition("=")[2]) < CHANNELS_FOR_NVLINK), None)
+    if alone.findings and (setting := setting_against(Reason.NODE_BANDWIDTH_LOW, env) or throttle):
+        fix = f"Remove {setting} from the template's env or from spec.nccl.env."
+        blamed = {
+            "scope": Scope.CONFIG,
+            "fix": fix,
+            "message": f"An all-reduce inside a node is slow with {setting}",
+        }
+        alone = Assessment(tuple(found.but(**blamed) for found in alone.findings), alone.decided)
+    return assessment | alone
 
 
 def drift(history: Sequence[PastRun]) -> Finding | None:
