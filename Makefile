@@ -38,8 +38,9 @@ format: $(READY) ## apply ruff's fixes and layout
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
 
-crds: $(READY) ## regenerate crds/ from the models
+crds: $(READY) ## regenerate crds/ and docs/api.md from the models
 	$(BIN)/python -m trainready.api.crd crds
+	$(BIN)/python -m trainready.api.reference docs/api.md
 
 lock: | $(BIN)/uv ## bring the lock files up to pyproject.toml; ARGS=--upgrade takes new versions
 	$(LOCK) --all-extras --group dev $(ARGS) -o requirements-dev.lock

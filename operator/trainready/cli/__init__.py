@@ -6,6 +6,7 @@ from trainready.cli.cluster import cluster_first
 from trainready.cli.demo import demo
 from trainready.cli.diagnose import diagnose
 from trainready.cli.explain import explain
+from trainready.cli.init import init
 from trainready.cli.mfu import mfu
 from trainready.cli.operator import operator
 from trainready.cli.probe import probe
@@ -27,6 +28,7 @@ app.command()(diagnose)
 app.command()(mfu)
 app.command()(sim)
 app.command()(operator)
+app.command()(init)
 app.command()(status)
 app.command()(explain)
 app.command()(report)

@@ -1,0 +1,123 @@
+"""A proposed check, and its text as commented YAML."""
+
+import re
+import textwrap
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import yaml
+
+from trainready.api.names import API_VERSION, CHECK_KIND
+from trainready.api.spec import CheckSpec
+from trainready.findings import one_line
+
+EFA_IMAGE = "public.ecr.aws/hpc-cloud/nccl-tests:latest"
+EFA_COMMENT = "NCCL reaches EFA through Libfabric, which the default image lacks. Pin this image's release."
+GPU_LABELS = CheckSpec().node_selector.match_labels
+
+_WIDTH = 100
+_MAX_NAME = 63
+
+
+class Setting(NamedTuple):
+    """One field of the spec."""
+
+    field: str
+    value: Any
+    comment: str
+
+
+class Note(NamedTuple):
+    """Something that the user must know or do before the check can work."""
+
+    problem: str
+    fix: str
+
+
+@dataclass(frozen=True)
+class Draft:
+    name: str
+    about: str
+    settings: Sequence[Setting]
+
+
+@dataclass(frozen=True)
+class Proposal:
+    drafts: Sequence[Draft]
+    notes: Sequence[Note]
+
+
+_POLICY = (
+    Setting("schedule", "0 */6 * * *", "Tests take idle GPUs only, and yield them to any real pod."),
+    Setting("minHealthy", "90%", "Ready is True while this many nodes are fit. A count works too."),
+    Setting(
+        "remediation",
+        {"mode": "Taint", "maxTainted": "10%"},
+        "Taint keeps new pods off nodes that fail. Observe reports the same findings and changes no node.",
+    ),
+)
+
+
+def check_name(text: str) -> str:
+    """The nearest name that the API server takes."""
+    return re.sub(r"[^a-z0-9]+", "-", text.lower()).strip("-")[:_MAX_NAME].rstrip("-") or "gpus"
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+    def increase_indent(self, flow: bool = False, indentless: bool = False) -> None:
+        super().increase_indent(flow, False)
+
+
+def _text(dumper: yaml.SafeDumper, text: str) -> yaml.ScalarNode:
+    """kubectl reads more as numbers and booleans than PyYAML does, such as 1e3, 08 and y."""
+    ambiguous = re.fullmatch(r"[yYnN]|[-+.]?\d[\d_.]*([eE][-+]?\d+)?|0[oOxXbB]\w+", text)
+    return dumper.represent_scalar("tag:yaml.org,2002:str", text, '"' if ambiguous else None)
+
+
+_Dumper.add_representer(str, _text)
+
+
+def _yaml(value: Any, indent: str = "") -> str:
+    return textwrap.indent(yaml.dump(value, Dumper=_Dumper, sort_keys=False, width=_WIDTH), indent)
+
+
+def _wrapped(text: str, first: str, later: str) -> str:
+    lines = textwrap.wrap(
+        one_line(text, 2000),
+        _WIDTH,
+        initial_indent=first,
+        subsequent_indent=later,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+    return "".join(f"{line}\n" for line in lines)
+
+
+def _document(draft: Draft) -> str:
+    text = _wrapped(draft.about, "# ", "# ")
+    text += "# Every field is optional: `kubectl explain traininghealthcheck.spec` lists them.\n"
+    text += _yaml({"apiVersion": API_VERSION, "kind": CHECK_KIND, "metadata": {"name": draft.name}})
+    text += "spec:\n"
+    for setting in (*draft.settings, *_POLICY):
+        text += _wrapped(setting.comment, "  # ", "  # ")
+        text += "" if setting.value is None else _yaml({setting.field: setting.value}, "  ")
+    return text
+
+
+def as_yaml(drafts: Iterable[Draft]) -> str:
+    """A setting without a value leaves only its comment."""
+    return "---\n".join(map(_document, drafts))
+
+
+def as_advice(notes: Iterable[Note]) -> str:
+    """A fix's lines after its first are commands, and stay whole so that they can be pasted."""
+    text = ""
+    for note in notes:
+        prose, *commands = note.fix.split("\n")
+        text += _wrapped(note.problem, "- ", "  ") + _wrapped(prose, "  ", "  ")
+        text += "".join(f"    {one_line(command)}\n" for command in commands)
+    return text

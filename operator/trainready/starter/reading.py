@@ -1,0 +1,90 @@
+"""What `trainready init` reads: manifests, or a cluster. It writes nothing to either."""
+
+from collections.abc import Awaitable, Iterable
+from typing import TYPE_CHECKING, TypeVar
+
+from trainready.api.names import NAMESPACE
+from trainready.diagnose.format import Unreadable
+from trainready.diagnose.manifests import MAX_CHARACTERS
+from trainready.diagnose.sources import READ_ERRORS, STDIN, Source, explain, sources
+from trainready.diagnose.text import decode
+from trainready.diagnose.yaml_objects import objects
+from trainready.engine.node import node_of
+from trainready.facts.template import Json
+from trainready.starter.cluster import Cluster
+
+if TYPE_CHECKING:
+    from trainready.kube import Client
+
+T = TypeVar("T")
+
+_RESOURCE_ANNOTATION = "k8s.v1.cni.cncf.io/resourceName"
+_FORBIDDEN = 403
+
+
+def shown(path: str) -> str:
+    return "standard input" if path == STDIN else path
+
+
+def _text(source: Source) -> str:
+    if source.stream is None:
+        raise Unreadable(source.problem)
+    text = ""
+    for piece in decode(source.stream):
+        text += piece
+        if len(text) > MAX_CHARACTERS:
+            raise Unreadable("a file with manifests is limited to 4 MiB")
+    return text
+
+
+def read_manifests(paths: Iterable[str]) -> list[Json]:
+    """Raises `Unreadable`, with the path in its message."""
+    bodies = []
+    for source in sources(paths):
+        try:
+            bodies += [body for body, _ in objects(_text(source), 1)]
+        except READ_ERRORS as error:
+            raise Unreadable(f"{shown(source.path)}: {explain(error)}") from None
+    return bodies
+
+
+async def read_cluster(client: "Client") -> Cluster:
+    """Only the nodes must be readable."""
+    # The client library takes long to import, and a manifest needs none of it.
+    from trainready.kube import ApiError, Kind, by_hand, kinds
+
+    refused: list[str] = []
+
+    async def if_allowed(what: str, reading: Awaitable[T]) -> T | None:
+        try:
+            return await reading
+        except ApiError as error:
+            if error.status != _FORBIDDEN:
+                raise
+            refused.append(what)
+            return None
+
+    async def operator_runs() -> bool:
+        return await by_hand.leader(client, NAMESPACE) is not None
+
+    async def attachments() -> dict[str, str | None]:
+        if not await client.serves(kinds.ATTACHMENTS):
+            return {}
+        found = [item["metadata"] async for item in client.items(kinds.ATTACHMENTS)]
+        return {
+            f"{about['namespace']}/{about['name']}": about.get("annotations", {}).get(_RESOURCE_ANNOTATION)
+            for about in found
+        }
+
+    nodes = [node_of(body) async for body in client.items(kinds.NODES)]
+    namespace = await if_allowed("Pod Security", client.get(kinds.NAMESPACES, NAMESPACE))
+    return Cluster(
+        nodes=nodes,
+        serves_checks=await client.serves(kinds.CHECKS),
+        serves_mpi_jobs=await client.serves(kinds.MPI_JOBS),
+        serves_old_mpi_jobs=await client.serves(Kind(kinds.MPI_JOBS.group, "v1", kinds.MPI_JOBS.plural)),
+        operator_runs=await if_allowed("whether the operator runs", operator_runs()),
+        namespace_labels=namespace["metadata"].get("labels", {}) if namespace else None,
+        attachments=await if_allowed("Multus networks", attachments()) or {},
+        refused=refused,
+    )
