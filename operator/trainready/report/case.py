@@ -163,7 +163,7 @@ def _grounds(report: ReportStatus, tests: Sequence[Test], partners: Sequence[Row
         sound = [row for row in partners if row.name in failed and row.verdict is Verdict.HEALTHY]
         if sound:
             figures = [row.bus_bandwidth for row in sound if row.bus_bandwidth]
-            reach = f" and reached {rate(min(figures))} or more without it" if figures else ""
+            reach = f", with rings of {rate(min(figures))} or more" if figures else ""
             yield (
                 f"The fault follows this node: it failed with {ranges(row.name for row in sound)}, "
                 f"which {'is' if len(sound) == 1 else 'are'} healthy{reach}."
@@ -192,7 +192,7 @@ def case_of(
     partners = [others[name] for name in partners_of(row.name, report) if name in others]
     tests = tuple(_tests(check, row.name, report, {other.name: other for other in (row, *partners)}))
     failed = {test.job for test in tests if test.bad}
-    telling = [trial for trial in report.trials if trial.job in failed] or report.trials
+    telling = [trial for trial in report.trials if trial.job in failed and trial.log] or report.trials
     return Case(
         node=row,
         check=check.name,
@@ -204,7 +204,7 @@ def case_of(
         ports=tuple(_ports(report, host, usual)),
         trials=tests,
         partners=tuple(partners),
-        log=tuple(dict.fromkeys(line for trial in telling[::-1][:2] for line in trial.log)),
+        log=next((trial.log for trial in reversed(telling) if trial.log), ()),
         history=report.history,
         last_probe_time=report.last_probe_time,
         last_pass_time=report.last_pass_time,

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from rich.text import Text
 
+from trainready.api.report import Verdict
 from trainready.report.gathering import Explanation
 from trainready.report.terminal import command, heading, line, styled, table
 from trainready.report.words import absolute, ranges, relative
@@ -111,4 +112,5 @@ def explain_lines(case: Explanation, flags: str = "") -> Iterator[Text]:
         yield from (line(), line(f"No manifest to repeat the test: {case.repeat_problem}"))
     if case.fails:
         yield from heading("After the repair")
-        yield command(f"trainready run {case.check} --node {case.node.name} --wait{flags}")
+        only = f" --node {case.node.name}" if case.node.verdict is Verdict.UNHEALTHY else ""
+        yield command(f"trainready run {case.check}{only} --wait{flags}")

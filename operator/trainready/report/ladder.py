@@ -108,7 +108,7 @@ def _under_test(report: ReportStatus, usual: Baseline) -> dict[str, _Sight]:
     transport = next((trial.transport for trial in reversed(report.trials) if trial.transport), None)
     gdr = next((trial.gdr for trial in reversed(report.trials) if trial.gdr is not None), None)
     return {
-        "Pod spec": (f"pod opens {plural(len(granted), 'NIC')}" if tried else None, "all that it asks for"),
+        "Pod spec": (f"opens {plural(len(granted), 'NIC')}" if tried else None, "all it asks for"),
         "Alignment": (far and f"GPU to NIC: {far}", near),
         "Transport": (transport and f"NET/{transport}", "an RDMA network"),
         "GDR": (None if gdr is None else "GDRDMA" if gdr else "no GDRDMA", "GDRDMA"),
@@ -140,7 +140,9 @@ def ladder(
         if found:
             outcome = Outcome.FAILED if found[0].fails else Outcome.WARNING
             seen, expected = found[0].observed or found[0].reason.value, found[0].expected
-            seen = _joined([found[0].device, seen], ": ") if "," not in (found[0].device or "") else seen
+            # A ring's figure is not that of the NIC which slows it.
+            if found[0].device and "," not in found[0].device and area not in (Area.BANDWIDTH, Area.FABRIC):
+                seen = f"{found[0].device}: {seen}"
         elif name == "busbw" and slow:
             outcome = Outcome.AFFECTED
         elif seen is None or area not in report.measured:
