@@ -37,7 +37,7 @@ class Paper:
         self.locked, self.refusals, self.surroundings = set(), {}, Survey()
         self.garble = lambda node, text: text
         self.status, self.request, self.generation, self._fields = CheckStatus(), None, 0, {}
-        self.survey = self.review_at = None
+        self.survey = self.review_at = self.backlog = None
         self.created, self.finished, self.writes = [], Counter(), 0
         self.watchers = []
         self.edit(**spec)
@@ -87,7 +87,7 @@ class Paper:
 
     def restart(self):
         """The operator forgets all that the API does not hold."""
-        self.survey = self.review_at = None
+        self.survey = self.review_at = self.backlog = None
         self.live = {name: replace(live, log=None, reading=False) for name, live in self.live.items()}
 
     # The operator
@@ -104,6 +104,7 @@ class Paper:
             locked=self.locked,
             refusals=self.refusals,
             survey=self.survey,
+            backlog=self.backlog,
             review_at=self.review_at,
         )
 
@@ -118,6 +119,7 @@ class Paper:
         # A node that we changed comes back through the watch, which asks for a new review.
         marked = any(isinstance(action, actions.Mark) for action in todo)
         self.review_at = None if marked else decision.review_at
+        self.backlog = decision.backlog
         if crash:
             self.restart()
         return decision

@@ -19,7 +19,7 @@ from trainready.controller.validation import validated
 from trainready.engine import actions
 from trainready.engine.marks import carries_marks
 from trainready.engine.node import Node
-from trainready.engine.state import Check, Refusal, State, Survey
+from trainready.engine.state import Backlog, Check, Refusal, State, Survey
 from trainready.kube import ApiError, Json
 from trainready.kube.kinds import NODES
 from trainready.kube.marking import apply_mark, post_event
@@ -47,6 +47,7 @@ class Runner:
         self._split: tuple[dict[str, Node], list[Node]] | None = None
         self._review_at: datetime | None = None
         self._refusals: dict[str, Refusal] = {}
+        self._backlog: Backlog | None = None
         self._stirred = False
         self.leaving = False
         self.reviewed = False
@@ -133,9 +134,10 @@ class Runner:
             # Judging 5,000 nodes takes seconds, during which the Lease must still be renewed.
             decision = await asyncio.to_thread(decide, state)
             work = time.monotonic() - started
+            self._backlog = None
             for phase in decision.phases:
                 await self._carry_out(phase)
-            self._review_at = decision.review_at
+            self._review_at, self._backlog = decision.review_at, decision.backlog
             self.reviewed |= decision.review_at is not None
             return decision, work
 
@@ -179,6 +181,7 @@ class Runner:
             locked=cluster.ledger.locked_by_others(self.uid),
             refusals=dict(self._refusals),
             survey=self._survey,
+            backlog=self._backlog,
             rig=cluster.rig,
             review_at=self._review_at,
         )

@@ -8,6 +8,7 @@ from typing import Any
 from trainready.api.report import ReportStatus
 from trainready.api.status import CheckStatus
 from trainready.engine.node import Node
+from trainready.engine.state import Backlog
 from trainready.rig.task import Json, Task
 
 
@@ -84,6 +85,8 @@ class Decision:
     """When to step again if nothing happens before."""
     review_at: datetime | None = None
     """For the next state, once every action has succeeded."""
+    backlog: Backlog | None = None
+    """Likewise."""
 
     @property
     def actions(self) -> list[Action]:

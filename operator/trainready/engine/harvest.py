@@ -13,7 +13,6 @@ from trainready.api.trial import Trial
 from trainready.api.units import seconds
 from trainready.engine.actions import Delete, ReadLog
 from trainready.engine.evidence import MAX_PACKED_BYTES, pack, unpack
-from trainready.engine.pools import Pool, pools
 from trainready.engine.schedule import NEVER, wants_tests
 from trainready.engine.state import State
 from trainready.facts.host import HostFacts
@@ -39,7 +38,6 @@ class Harvest:
 def harvest(spec: CheckSpec, state: State, now: datetime) -> Harvest:
     run, result = state.check.status.run, Harvest()
     timeout = timedelta(seconds=seconds(spec.nccl.timeout))
-    pool_of: dict[str, Pool] = {}
     for live in state.live.values():
         task = live.task
         if not run or (task.run, task.stage, task.round) != (
@@ -61,8 +59,7 @@ def harvest(spec: CheckSpec, state: State, now: datetime) -> Harvest:
             continue
         present = [name for name in task.nodes if name in state.nodes]
         if task.is_job and present:
-            pool_of = pool_of or {name: pool for pool in pools(spec, state) for name in pool.names}
-            trials = _trials(state, live, end, pool_of[present[0]].gpus, now)
+            trials = _trials(state, live, end, now)
             for name in present:
                 if report := state.reports.get(name):
                     result.reports[name] = _with_trial(report, run, trials[name])
@@ -82,10 +79,10 @@ def _taken_away(state: State, live: Live, now: datetime) -> Ending | None:
     return None
 
 
-def _trials(state: State, live: Live, end: Ending, gpus: int, now: datetime) -> dict[str, Trial]:
+def _trials(state: State, live: Live, end: Ending, now: datetime) -> dict[str, Trial]:
     task, problem = live.task, end.problem
     if end.read_log:
-        trials = read_transcript(task, live.log or "", gpus)
+        trials = read_transcript(task, live.log or "", task.gpus)
         first = trials[task.nodes[0]]
         steady = all(not step.crashes for step in first.together) and not first.problem
         taken = _taken_away(state, live, now)

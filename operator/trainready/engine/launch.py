@@ -1,7 +1,7 @@
 """Starting the tasks that a stage still lacks, within the limits on work in flight."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from itertools import zip_longest
 
@@ -13,12 +13,12 @@ from trainready.engine.actions import Create
 from trainready.engine.pools import pools
 from trainready.engine.probes import progress_in, unprobed
 from trainready.engine.standing import failed_in
-from trainready.engine.state import State, Survey
+from trainready.engine.state import Backlog, State, Survey
 from trainready.engine.trials import Trials
 from trainready.rig.job import mpi_job
 from trainready.rig.pods import host_probe, pod_probe
 from trainready.rig.steps import Plan
-from trainready.rig.task import Task
+from trainready.rig.task import Json, Task
 
 MAX_PROBES = 200
 MAX_JOBS = 256
@@ -34,6 +34,7 @@ class Launch:
     total: int
     complete: bool
     """Nothing is running, and nothing is left to start."""
+    backlog: Backlog | None = None
 
 
 class _Room:
@@ -53,6 +54,9 @@ class _Room:
 
 
 def launch_probes(spec: CheckSpec, state: State, run: Run, now: datetime) -> Launch:
+    # Finding the next nodes looks at the whole fleet, so it waits until there is room for a good batch.
+    if len(state.live) > MAX_PROBES / 2:
+        return Launch([], run.done, run.total, complete=False)
     waiting, done = unprobed(spec, state, run, now)
     room = _Room(spec, state)
     candidates = [name for name in waiting if name not in room.running]
@@ -99,15 +103,10 @@ def _fleet_wide(trials: Trials) -> Iterator[Plan]:
         )
 
 
-def launch_jobs(spec: CheckSpec, state: State, run: Run, now: datetime) -> Launch:
-    room = _Room(spec, state)
-    starting = sum(len(live.task.nodes) for live in state.live.values() if live.speaker is None)
-    # Planning looks at the whole pool, so it waits until there is room for a good batch.
-    if starting > MAX_STARTING_WORKERS / 2 or len(state.live) > MAX_JOBS * 3 / 4:
-        return Launch([], run.done, run.total, complete=False)
-    creates: list[Create] = []
-    running = set(room.running)
-    done, waiting = 0, 0
+def _plan_batch(spec: CheckSpec, state: State, run: Run, running: set[str], now: datetime) -> Backlog:
+    """Each batch is as large as all before it, so early results soon sharpen the floors at little cost."""
+    done, waiting, planned = 0, 0, 0
+    jobs: list[tuple[Plan, Json]] = []
     for pool in pools(spec, state):
         trials = Trials(pool, run, now)
         done += sum(any(t.round == run.round for t in recorded) for recorded in trials.recorded.values())
@@ -117,11 +116,37 @@ def launch_jobs(spec: CheckSpec, state: State, run: Run, now: datetime) -> Launc
             plans = [trials.plan(group) for group in trials.groups(run.round, running)]
         for plan in plans:
             waiting += len(plan.nodes)
-            if starting < MAX_STARTING_WORKERS and room.take(plan.nodes):
-                starting += len(plan.nodes)
-                check = state.check
-                task = Task(
-                    check.name, check.uid, run.id, run.stage, plan.nodes, run.round, purpose=plan.purpose
-                )
-                creates.append(Create(task, mpi_job(state.rig, task, spec, pool.template, plan)))
-    return Launch(creates, done, done + waiting + len(running), complete=not waiting and not state.live)
+            if planned < max(2 * MAX_STARTING_WORKERS, done + len(running)):
+                planned += len(plan.nodes)
+                jobs.append((plan, pool.template))
+    total = done + len(running) + waiting
+    return Backlog((run.id, run.stage, run.round), tuple(jobs), waiting - planned, total)
+
+
+def launch_jobs(spec: CheckSpec, state: State, run: Run, now: datetime) -> Launch:
+    room, backlog = _Room(spec, state), state.backlog
+    if (
+        backlog is None
+        or backlog.round != (run.id, run.stage, run.round)
+        or not state.live
+        or (backlog.unplanned and not backlog.jobs)
+    ):
+        backlog = _plan_batch(spec, state, run, set(room.running), now)
+    starting = sum(len(live.task.nodes) for live in state.live.values() if live.speaker is None)
+    check, creates, left = state.check, list[Create](), []
+    for plan, template in backlog.jobs:
+        if starting >= MAX_STARTING_WORKERS or len(state.live) + len(creates) >= MAX_JOBS:
+            left.append((plan, template))
+        elif not all(name in state.nodes and state.idle(name, now) for name in plan.nodes):
+            continue  # Its other nodes get new groups when the round is planned again.
+        elif room.take(plan.nodes):
+            starting += len(plan.nodes)
+            task = Task(
+                check.name, check.uid, run.id, run.stage, plan.nodes, run.round, 0, plan.purpose, plan.gpus
+            )
+            creates.append(Create(task, mpi_job(state.rig, task, spec, template, plan)))
+        else:
+            left.append((plan, template))
+    ahead = backlog.unplanned + sum(len(plan.nodes) for plan, _ in left) + len(room.running)
+    complete = not backlog.jobs and not state.live
+    return Launch(creates, backlog.total - ahead, backlog.total, complete, replace(backlog, jobs=tuple(left)))

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from datetime import datetime
 
-from trainready.api.report import GpuNic, Progress, ReportStatus
+from trainready.api.report import GpuNic, Progress, ReportStatus, one_copy
 from trainready.api.spec import CheckSpec
 from trainready.api.status import Run, Stage
 from trainready.engine.evidence import unpack
@@ -112,18 +112,19 @@ def _setup(pool: Pool) -> Assessment:
 def _described(report: ReportStatus, arranged: Layout) -> ReportStatus:
     granted = {entry.rail: entry.granted for entry in report.gpu_nic_map}
     rates = [rail.gbps for rail in arranged.rails if rail.gbps]
+    entries = tuple(
+        GpuNic(
+            gpu=rail.gpu,
+            nic=rail.device,
+            rail=rail.index,
+            distance=rail.distance,
+            numa_node=rail.numa_node,
+            granted=granted.get(rail.index),
+        )
+        for rail in arranged.rails
+    )
     return report.but(
-        gpu_nic_map=tuple(
-            GpuNic(
-                gpu=rail.gpu,
-                nic=rail.device,
-                rail=rail.index,
-                distance=rail.distance,
-                numa_node=rail.numa_node,
-                granted=granted.get(rail.index),
-            )
-            for rail in arranged.rails
-        ),
+        gpu_nic_map=one_copy(entries),
         measurements=report.measurements.but(
             link_speed=f"{min(rates):g}Gb/s" if rates else None, nics=len(rates) if arranged.rails else None
         ),
@@ -220,7 +221,8 @@ def judge_pods(pool: Pool, run: Run, now: datetime) -> Reports:
             assessment = assess_pod(pod, host, pool.baseline, pool.template)
             assessment |= Assessment(decided=frozenset({Reason.TOPOLOGY_POLICY_MISMATCH}))
             rails = granted_rails(pod, host, pool.baseline, pool.template)
-            report = report.but(gpu_nic_map=tuple(e.but(granted=e.rail in rails) for e in report.gpu_nic_map))
+            entries = tuple(entry.but(granted=entry.rail in rails) for entry in report.gpu_nic_map)
+            report = report.but(gpu_nic_map=one_copy(entries))
             assessment |= _coverage(report, pool)
             problem = _just_booted(host, assessment) or ""
         elif host and progress.rejection:

@@ -5,11 +5,12 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from trainready.api.report import ReportStatus
-from trainready.api.status import CheckStatus
+from trainready.api.status import CheckStatus, Stage
 from trainready.engine.node import Node
 from trainready.facts.host import Kubelet
 from trainready.rig.observe import Live
-from trainready.rig.task import Rig
+from trainready.rig.steps import Plan
+from trainready.rig.task import Json, Rig
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,21 @@ class Refusal:
 
 
 @dataclass(frozen=True)
+class Backlog:
+    """Jobs that are planned and not started. Planning looks at the whole fleet, so it is done in batches.
+
+    This is only a cache: without it, the next step plans again.
+    """
+
+    round: tuple[str, Stage, int]
+    jobs: tuple[tuple[Plan, Json], ...]
+    """Each with its pod template."""
+    unplanned: int
+    """Nodes that the round will test after these."""
+    total: int
+
+
+@dataclass(frozen=True)
 class State:
     check: Check
     nodes: Mapping[str, Node]
@@ -62,6 +78,7 @@ class State:
     refusals: Mapping[str, Refusal] = field(default_factory=dict)
     """Nodes to leave as they are for now, so that they hold up nothing else."""
     survey: Survey | None = None
+    backlog: Backlog | None = None
     rig: Rig = field(default_factory=Rig)
     review_at: datetime | None = None
     """Verdicts and marks are known to be up to date until this time. None after any change to the fleet."""

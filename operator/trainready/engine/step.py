@@ -48,7 +48,7 @@ def step(spec: CheckSpec, state: State, now: datetime) -> Decision:
     gathered = harvest(spec, state, now)
     if gathered.deletes or gathered.reads:
         saves = [SaveReport(n, r) for n, r in gathered.reports.items() if r is not state.reports.get(n)]
-        return Decision([[*saves, *gathered.reads], gathered.deletes], now, state.review_at)
+        return Decision([[*saves, *gathered.reads], gathered.deletes], now, state.review_at, state.backlog)
 
     if run is None:
         upcoming = next_run(spec, state, now)
@@ -70,7 +70,8 @@ def step(spec: CheckSpec, state: State, now: datetime) -> Decision:
     else:
         progress = [SaveStatus(status)] if status != state.check.status else []
         decision = Decision([progress], state.review_at, state.review_at)
-    return _also_at(replace(decision, phases=[*decision.phases, launch.creates]), gathered.wake_at)
+    decision = replace(decision, phases=[*decision.phases, launch.creates], backlog=launch.backlog)
+    return _also_at(decision, gathered.wake_at)
 
 
 def _also_at(decision: Decision, time: datetime) -> Decision:

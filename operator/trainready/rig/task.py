@@ -44,6 +44,8 @@ class Task:
     round: int = 0
     attempt: int = 0
     purpose: Purpose | None = None
+    gpus: int = 0
+    """Ranks on each node of a job."""
 
     @property
     def is_job(self) -> bool:
@@ -71,6 +73,7 @@ class Task:
             "round": self.round,
             "attempt": self.attempt,
             "purpose": self.purpose,
+            "gpus": self.gpus,
         }
         return {
             "name": self.name,
@@ -94,6 +97,7 @@ class Task:
                 round=plan["round"],
                 attempt=plan["attempt"],
                 purpose=plan["purpose"] and Purpose(plan["purpose"]),
+                gpus=plan["gpus"],
             )
         except (LookupError, ValueError, TypeError):
             return None
