@@ -1,0 +1,119 @@
+"""A night on call, after one run: `status`, `explain`, the test by hand, and `report`."""
+
+import json
+import os
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+from typer.testing import CliRunner
+
+from e2e.api import OUR_PODS
+from e2e.lab import PATIENCE, fault, gpu
+from trainready.cli import app
+
+SLOW_LINK, SLOW_NIC = gpu(0), gpu(2)
+MANUAL = Path(__file__).parent.parent / "docs/on-call.md"
+
+
+def command(lab, *arguments):
+    """The cluster is named before the command, as kubectl's users do."""
+    return CliRunner().invoke(app, [f"--kubeconfig={lab.directory / 'kubeconfig'}", *map(str, arguments)])
+
+
+def watch_a_run(lab):
+    lab.create("h100", suspend=True, minHealthy=2, remediation={"maxTainted": 2})
+    environment = {"KUBECONFIG": str(lab.directory / "kubeconfig")}
+    watch = lab.spawn("watch", "-m", "trainready", "status", "--watch", **environment)
+    lab.wait("the first state", lambda: "h100: No answer yet" in lab.log("watch"))
+    lab.request("h100")
+    assert watch.wait(PATIENCE) == 1
+    shown = lab.log("watch")
+    assert "h100: NCCL tests, round" in shown and "h100: Ready. 3 of 5" in shown and "\x1b" not in shown
+
+
+def read_the_findings(lab):
+    status = command(lab, "status")
+    assert status.exit_code == 1 and "X.X..  3/5" in status.stdout and "2 tainted" in status.stdout
+    (fleet,) = json.loads(command(lab, "status", "h100", "-o", "json").stdout)["checks"]
+    causes = {cause["reason"]: cause["nodes"] for cause in fleet["findings"]}
+    assert causes == {"LinkSpeedLow": [SLOW_LINK], "BusBandwidthLow": [SLOW_NIC]}
+
+    explained = command(lab, "explain", SLOW_NIC)
+    assert explained.exit_code == 1
+    assert re.search(r"^  5 +5 +mlx5_9 .* BusBandwidthLow$", explained.stdout, re.MULTILINE)
+    for expected in ("The fault follows this node", "via NET/IB", "kind: MPIJob"):
+        assert expected in explained.stdout
+    healthy = command(lab, "explain", gpu(1), "-o", "json")
+    assert healthy.exit_code == 0
+    assert {rung["outcome"] for rung in json.loads(healthy.stdout)["ladder"]} == {"Passed"}
+
+
+def repeat_by_hand(lab, node):
+    """The log of the test, through the commands that `explain` gives."""
+    manifest = command(lab, "explain", node, "--manifest")
+    created = lab.kubectl("create", "-f", "-", stdin=manifest.stdout)
+    assert (manifest.exit_code, created.returncode) == (0, 0), created.stderr
+    try:
+        lab.wait(
+            "the test", lambda: any(p["status"]["phase"] == "Succeeded" for p in lab.api.items(OUR_PODS))
+        )
+        (logs,) = json.loads(command(lab, "explain", node, "-o", "json").stdout)["repeat"]["logs"]
+        return lab.kubectl(*shlex.split(logs)[1:]).stdout
+    finally:
+        assert lab.kubectl("delete", "-f", "-", stdin=manifest.stdout).returncode == 0
+        lab.wait("its pods to go", lambda: not lab.leftovers())
+
+
+def write_the_report(lab, directory):
+    written = command(lab, "report", "h100", "-o", directory / "h100.html")
+    assert written.exit_code == 1 and f'id="node-{SLOW_NIC}"' in (directory / "h100.html").read_text()
+    assert command(lab, "report", "h100").stdout.startswith("<!doctype html>")
+    cases = json.loads(command(lab, "report", "h100", "-o", "json").stdout)["cases"]
+    assert [case["node"]["name"] for case in cases] == [SLOW_LINK, SLOW_NIC]
+
+
+def make_mistakes(lab, directory):
+    for arguments, cause in (
+        (("status", "absent"), "no TrainingHealthCheck 'absent'"),
+        (("explain", "absent"), "no node 'absent'"),
+        (("report", "h100", "-o", directory / "absent/h100.html"), "No such file or directory"),
+        (("--context=absent", "status"), "absent"),
+        (("status", "--kubeconfig", directory / "absent"), "cannot use"),
+    ):
+        result = command(lab, *arguments)
+        assert (result.exit_code, result.stdout) == (2, "") and cause in result.stderr, arguments
+
+
+def complete(lab, words):
+    environment = {"_TRAINREADY_COMPLETE": "complete_bash", "COMP_WORDS": words, "COMP_CWORD": "2"}
+    environment |= {"KUBECONFIG": str(lab.directory / "kubeconfig")}
+    arguments = [sys.executable, "-m", "trainready"]
+    return subprocess.check_output(arguments, env=os.environ | environment, text=True).split()
+
+
+def test_from_the_page_to_the_cable(lab, tmp_path, monkeypatch):
+    faults = [fault("link-speed", 0, rail=2, gbps=100), fault("nic-slow", 2, rail=5, factor=0.5)]
+    lab.set_fleet(nodes=5, faults=faults)
+    watch_a_run(lab)
+    read_the_findings(lab)
+    write_the_report(lab, tmp_path)
+    make_mistakes(lab, tmp_path)
+    assert complete(lab, "trainready explain gpu-") == [gpu(number) for number in range(5)]
+
+    monkeypatch.chdir(tmp_path)
+    pattern = r"^(?:\$ )?trainready ((?:status|explain|report)[^|>#\n]*)"
+    documented = re.findall(pattern, MANUAL.read_text().replace(gpu(10), SLOW_NIC), re.MULTILINE)
+    assert documented and all(command(lab, *shlex.split(line)).exit_code < 2 for line in documented)
+
+    assert set(lab.taints()) == {SLOW_LINK, SLOW_NIC}
+    trials = lab.reports("h100")[SLOW_NIC]["trials"]
+    assert lab.kubectl("cordon", SLOW_NIC).returncode == 0
+    log = repeat_by_hand(lab, SLOW_NIC)
+    rails = {int(r): float(f) for r, f in re.findall(r"\[rail/(\d) 1\] # Avg bus bandwidth +: ([\d.]+)", log)}
+    assert len(rails) == 8 and min(rails, key=rails.get) == 5, log[-2000:]
+    assert lab.reports("h100")[SLOW_NIC]["trials"] == trials
+    facts = json.loads(repeat_by_hand(lab, SLOW_LINK).splitlines()[-1])
+    assert next(nic["gbps"] for nic in facts["nics"] if nic["name"] == "mlx5_4") == 100
