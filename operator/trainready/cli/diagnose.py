@@ -3,23 +3,18 @@
 import json
 import re
 import sys
-from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from trainready.cli.cluster import Format
 from trainready.cli.common import Context, Kubeconfig, fail, with_cluster
 
 if TYPE_CHECKING:
     from trainready.diagnose.format import Hints
 
 _JOB = re.compile(r"([a-z0-9][a-z0-9-]{0,62})/([a-z0-9][a-z0-9.-]{0,252})")
-
-
-class Output(StrEnum):
-    TEXT = "text"
-    JSON = "json"
 
 
 def diagnose(
@@ -48,7 +43,7 @@ def diagnose(
     bundle: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write a .tar.gz or .zip for a support ticket.")
     ] = None,
-    output: Annotated[Output, typer.Option("--output", "-o", help="text or json.")] = Output.TEXT,
+    output: Format = "text",
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:
@@ -94,7 +89,7 @@ def diagnose(
             answer = conclude(intake, hints)
     except Unreadable as error:
         fail(error)
-    if output is Output.JSON:
+    if output == "json":
         typer.echo(json.dumps(answer.as_json(), indent=2))
     elif answer.files:
         typer.echo(render(answer), nl=False)
@@ -116,7 +111,11 @@ def _hints(link_speed: str | None, nics: int | None, gpu: str | None, interval: 
     from trainready.diagnose.format import Hints
 
     try:
-        gbps = None if link_speed is None else gigabits(re.sub(r"G(bps|b|bit/s)?$", "Gb/s", link_speed))
+        gbps = (
+            None
+            if link_speed is None
+            else gigabits(re.sub(r"(?<=\d)(G(bps|b|bit/s)?)?$", "Gb/s", link_speed))
+        )
     except ValueError:
         gbps = 0
     if gbps is not None and not 1 <= gbps <= 100_000:

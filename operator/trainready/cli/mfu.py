@@ -7,12 +7,8 @@ from typing import Annotated, Any
 
 import typer
 
+from trainready.cli.cluster import Format
 from trainready.cli.common import fail
-
-
-class Output(StrEnum):
-    TEXT = "text"
-    JSON = "json"
 
 
 class Recompute(StrEnum):
@@ -65,12 +61,12 @@ def mfu(
     baseline: Annotated[str | None, _value("MFU", "Such as 0.41 or 41%. A fall of over 5% exits 1.")] = None,
     log: Annotated[Path | None, _value("FILE", "A training log, or - for standard input.")] = None,
     config: Annotated[Path | None, _value("FILE", "A Hugging Face config.json.")] = None,
-    output: Annotated[Output, typer.Option("--output", "-o")] = Output.TEXT,
+    output: Format = "text",
 ) -> None:
     """Work out a job's model FLOPs utilisation, from numbers or a training log."""
     from trainready.cli.mfu_files import with_files
     from trainready.mfu import Job, Refused, calculate
-    from trainready.mfu.job import count, duration, quantity, share
+    from trainready.mfu.job import count, duration, precision_of, quantity, share
     from trainready.mfu.text import as_text
 
     try:
@@ -80,7 +76,7 @@ def mfu(
             gpu=gpu,
             peak_tflops=quantity("--peak-tflops", peak_tflops, "989"),
             gpus=count("--gpus", gpus, "64"),
-            precision=precision,
+            precision=precision_of(precision),
             params=quantity("--params", params, "7B"),
             active_params=quantity("--active-params", active_params, "13B"),
             tokens_per_second=quantity("--tokens-per-second", tokens_per_second, "238,300"),
@@ -101,6 +97,6 @@ def mfu(
         result = calculate(with_files(flags, paths), share("--baseline", baseline))
     except Refused as refusal:
         fail(refusal)
-    typer.echo(json.dumps(result.as_json(), indent=2) if output is Output.JSON else as_text(result))
+    typer.echo(json.dumps(result.as_json(), indent=2) if output == "json" else as_text(result))
     if result.findings:
         raise typer.Exit(1)

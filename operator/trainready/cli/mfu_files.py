@@ -7,7 +7,7 @@ from pathlib import Path
 
 from trainready.diagnose.format import Unreadable
 from trainready.diagnose.sources import READ_ERRORS, Source, explain, sources
-from trainready.diagnose.text import chunks, decode
+from trainready.diagnose.text import chunks, clean, decode
 from trainready.mfu import Job, Refused
 from trainready.mfu.huggingface import job_from_config
 from trainready.mfu.logs import job_from_log, merged
@@ -33,14 +33,15 @@ def _read(source: Source) -> tuple[str, Job]:
         raise Unreadable(source.problem)
     pieces = decode(source.stream)
     head = next(pieces, "")
-    if head.lstrip()[:1] == "{":
-        try:
-            document = json.loads(head)
-        except (ValueError, RecursionError):
-            pass  # A log may start with a brace too.
-        else:
-            return "config.json", job_from_config(document)
     lines = (line for chunk in chunks(chain([head], pieces)) for line in chunk.prefixed.split("\n")[:-1])
-    if (log := parse_training_log(lines)) is None:
-        raise Refused("neither a valid config.json nor a Megatron, torchtitan, NeMo or DeepSpeed log")
-    return "training log", job_from_log(log)
+    if log := parse_training_log(lines):
+        return "training log", job_from_log(log)
+    # A pasted config may have a prompt, a fence or its class's name before it.
+    text = clean(1, head).text
+    try:
+        document, _ = json.JSONDecoder().raw_decode(text, max(text.find("{"), 0))
+    except (ValueError, RecursionError):
+        raise Refused(
+            "neither a valid config.json nor a Megatron, torchtitan, NeMo or DeepSpeed log"
+        ) from None
+    return "config.json", job_from_config(document)

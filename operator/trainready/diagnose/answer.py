@@ -34,6 +34,7 @@ class Verdict(StrEnum):
     TUNING = "tuning problem"
     INFRASTRUCTURE = "infrastructure problem"
     UNKNOWN = "not enough evidence"
+    NONE = "no problem found"
 
 
 @dataclass(frozen=True)
@@ -51,10 +52,16 @@ class Answer:
         return first if first and telling and first.finding.reason is not Reason.NOT_MEASURED else None
 
     @property
+    def _cleared(self) -> bool:
+        """Healthy hardware leaves the question open. Only a trace accounts for all of a step's time."""
+        quiet = all(cited.finding.severity is Severity.INFO for cited in self.findings)
+        return quiet and not self.problems and any(file["kind"] == "trace" for file in self.files)
+
+    @property
     def verdict(self) -> Verdict:
         """A Warning decides only if its reason is never more than one. A timeout has causes of both kinds."""
         if self.cause is None:
-            return Verdict.UNKNOWN
+            return Verdict.NONE if self._cleared else Verdict.UNKNOWN
         found = self.cause.finding
         if found.severity is not REASONS[found.reason].severity and not found.fails:
             return Verdict.UNKNOWN

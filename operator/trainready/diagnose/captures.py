@@ -34,8 +34,8 @@ _DATE = re.compile(
     r"[A-Z][a-z]{2},? +(\w{3} +\d\d? \d\d:\d\d:\d\d(?: [AP]M)?)(?: [A-Z+\d-]{3,5})? (\d{4})", re.ASCII
 )
 _EPOCH = re.compile(r"1\d{9}(?:\.\d{1,9})?", re.ASCII)
-_NAMED_ORIGIN = re.compile(r"\[pod/([\w.-]+)|^([A-Za-z][\w.-]*): ?$")
-_TASK_ORIGIN = re.compile(r"^ *(\d+):|,(\d+)\]")
+_NAMED_ORIGIN = re.compile(r"\[pod/([\w.-]+)|^([A-Za-z][\w.-]*): ?$|, ip=([\d.]+)")
+_TASK_ORIGIN = re.compile(r"^ *(\d+):|[\[,](\d+)\]")
 
 
 @dataclass
@@ -79,7 +79,7 @@ def _time(line: str) -> float | None:
 @lru_cache(maxsize=1024)
 def _origin(prefix: str) -> str | None:
     if named := _NAMED_ORIGIN.search(prefix):
-        return named[1] or named[2]
+        return named[1] or named[2] or named[3]
     task = _TASK_ORIGIN.search(prefix)
     return f"task {task[1] or task[2]}" if task else None
 

@@ -78,6 +78,9 @@ def _format(
 
 
 _STATISTIC = r"^[ \t]{0,16}(?:NIC statistics:|(?:port\.)?(?:[rt]x|np|rp|link)_\w{1,60}: +\d{1,20} *$)"
+_QUERIED = r"GPU [0-9A-F]{4,8}:\w\w:\w\w\.\d *$|determine the device handle|Slowdown +: Active|" + "|".join(
+    nvidia_smi.NO_DRIVER
+)
 _ADDRESSED = r"[0-9a-f]{2}:[0-9a-f]{2}\.[0-7] [A-Z3][^:\n]{0,40}(?:ontroller|ridge)[^:\n]{0,10}: "
 
 FORMATS = (
@@ -106,7 +109,7 @@ FORMATS = (
     _format(
         "nvidia-smi",
         nvidia_smi.parse_query,
-        _matches(r"GPU [0-9A-F]{4,8}:\w\w:\w\w\.\d *$|determine the device handle", "GPU 0", "device handle"),
+        _matches(_QUERIED, "GPU 0", "device handle", "Slowdown ", *nvidia_smi.NO_DRIVER),
     ),
     _format("nvlink", nvidia_smi.parse_nvlink, _matches(r"Link \d{1,2}: |all links are in", "(UUID: ")),
     _format("topo", nvidia_smi.parse_topology, _matches(r"GPU0\s{1,40}X\s", "GPU0")),

@@ -1,6 +1,7 @@
 """Reading sources through every format that recognises them."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any
@@ -25,7 +26,7 @@ UNRECOGNISED = "not recognised as any output that diagnose reads"
 class Intake:
     documents: list[tuple[Format[Any], Document[Any]]] = field(default_factory=list)
     problems: list[tuple[str, str]] = field(default_factory=list)
-    """Each file that gave nothing, and why."""
+    """Each file that could not be read in full, and why."""
 
     def read(self, sources: Iterable[Source], keep: Callable[[str, str], None] | None = None) -> None:
         """`keep` is shown each source's text as it passes."""
@@ -34,10 +35,12 @@ class Intake:
                 if source.stream is None:
                     raise Unreadable(source.problem)
                 pieces = decode(source.stream)
-                found = _read(_shown(pieces, source.path, keep) if keep else pieces)
+                found, damage = _read(_shown(pieces, source.path, keep) if keep else pieces)
             except READ_ERRORS as error:
                 self.problems.append((source.path, explain(error)))
                 continue
+            if damage:
+                self.problems.append((source.path, damage))
             for format_, value in found:
                 kind = format_.kind_of(value) if format_.kind_of else format_.kind
                 self.documents.append(
@@ -51,13 +54,24 @@ def _shown(pieces: Iterable[str], path: str, keep: Callable[[str, str], None]) -
         yield piece
 
 
-def _read(pieces: Iterator[str]) -> list[tuple[Format[Any], Any]]:
+def _read(pieces: Iterator[str]) -> tuple[list[tuple[Format[Any], Any]], str | None]:
+    """What each format read, and why one could not: a damaged output does not hide those beside it."""
     head = next(pieces, "")
     pieces = chain([head], pieces)
     whole = next((f for f in FORMATS if f.whole_file and f.recognise(Chunk(1, head, head))), None)
     readers: dict[Format[Any], Reader[Any]] = {whole: whole.reader()} if whole else {}
     waiting = [] if whole else [format_ for format_ in FORMATS if not format_.whole_file]
     previous: Chunk | None = None
+    damage: list[str] = []
+
+    @contextmanager
+    def dropping(format_: Format[Any]) -> Iterator[None]:
+        try:
+            yield
+        except Unreadable as error:
+            damage.append(str(error))
+            del readers[format_]
+
     for chunk in unbroken(pieces) if whole else chunks(pieces):
         if waiting and not chunk.text.isspace():
             rest = chunk if previous is None else chunk.without_nccl
@@ -66,13 +80,19 @@ def _read(pieces: Iterator[str]) -> list[tuple[Format[Any], Any]]:
                 readers[format_] = format_.reader()
                 # An output may begin just before the chunk that shows what it is.
                 if previous:
-                    readers[format_].feed(previous)
-        for reader in readers.values():
-            reader.feed(chunk)
+                    with dropping(format_):
+                        readers[format_].feed(previous)
+        for format_, reader in list(readers.items()):
+            with dropping(format_):
+                reader.feed(chunk)
+        if damage and not readers:
+            break
         previous = chunk
-    found = [
-        (format_, value) for format_, reader in readers.items() if (value := reader.finish()) is not None
-    ]
-    if not found:
+    found = []
+    for format_, reader in list(readers.items()):
+        with dropping(format_):
+            if (value := reader.finish()) is not None:
+                found.append((format_, value))
+    if not (found or damage):
         raise Unreadable(UNRECOGNISED if head.strip() else "it is empty")
-    return found
+    return found, next(iter(damage), None)

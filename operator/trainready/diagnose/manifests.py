@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from trainready.diagnose.citing import cited, suspicion, unmeasured
-from trainready.diagnose.format import Chunk, Cited, Context, Document, Evidence, Format, Hints, Unreadable
+from trainready.diagnose.format import Chunk, Cited, Context, Document, Evidence, Format, Hints
+from trainready.diagnose.held import Held
 from trainready.diagnose.yaml_objects import objects
 from trainready.facts.jobs import KINDS, RUNTIMES, Job, Role, line_of, read_job, runtime_name
 from trainready.facts.layout import Layout, Rail
@@ -43,24 +44,19 @@ class Manifest:
         return [read_job(body, lines, runtimes) for body, lines in self.objects if body["kind"] in KINDS]
 
 
-class _Reader:
-    def __init__(self) -> None:
-        self._text = ""
-        self._first = 0
+def _yaml_text(chunk: Chunk) -> str:
+    """In YAML, `0: ` at the start of a line is a key and not srun's label."""
+    plain = re.search(r"^ *\"?apiVersion", chunk.prefixed, re.MULTILINE)
+    return chunk.prefixed if plain else chunk.text
 
-    def feed(self, chunk: Chunk) -> None:
-        self._first = self._first or chunk.first
-        # In YAML, `0: ` at the start of a line is a key and not srun's label.
-        plain = re.search(r"^ *\"?apiVersion", chunk.prefixed, re.MULTILINE)
-        self._text += chunk.prefixed if plain else chunk.text
-        if len(self._text) > MAX_CHARACTERS:
-            raise Unreadable("a file with manifests is limited to 4 MiB")
 
-    def finish(self) -> Manifest | None:
-        known = [
-            pair for pair in objects(self._text, self._first) if pair[0].get("kind") in (*KINDS, ATTACHMENT)
-        ]
-        return Manifest(known) if known else None
+def _parse(text: str, first: int) -> Manifest | None:
+    known = [pair for pair in objects(text, first) if pair[0].get("kind") in (*KINDS, ATTACHMENT)]
+    return Manifest(known) if known else None
+
+
+def _reader() -> Held[Manifest]:
+    return Held("a file with manifests", MAX_CHARACTERS >> 20, _parse, _yaml_text)
 
 
 def _facts(manifest: Manifest) -> dict[str, Any]:
@@ -204,4 +200,4 @@ def _recognise(chunk: Chunk) -> bool:
     return "apiVersion" in chunk.text and _KIND.search(chunk.text) is not None
 
 
-FORMAT = Format("manifest", _recognise, _Reader, _facts, lambda *given: list(_judge_all(*given)))
+FORMAT = Format("manifest", _recognise, _reader, _facts, lambda *given: list(_judge_all(*given)))

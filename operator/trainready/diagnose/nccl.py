@@ -7,6 +7,7 @@ from typing import Any
 
 from trainready.diagnose.citing import has
 from trainready.diagnose.format import Chunk, Cited, Context, Document, Format, Unreadable
+from trainready.diagnose.held import Held
 from trainready.diagnose.nccl_logs import judge_logs
 from trainready.diagnose.nccl_output import NcclOutput
 from trainready.diagnose.nccl_runs import judge_runs
@@ -15,10 +16,9 @@ from trainready.parsers.nccl_json import parse_nccl_json
 from trainready.parsers.nccl_log import NcclLogReader
 from trainready.parsers.nccl_tests import NcclTestsReader
 
-MAX_JSON_CHARACTERS = 32 * 2**20
 _LINES_READ_IN_FULL = 20_000
 
-_logged = has(" NCCL INFO ", " NCCL WARN ", "Watchdog caught collective", "NCCL version")
+_logged = has("NCCL INFO ", "NCCL WARN ", "Watchdog caught collective", "NCCL version", "NCCL error")
 _announced = has(
     "# nThread", " busbw ", "Avg bus bandwidth", "Test NCCL failure", "Test CUDA failure", "#  Rank "
 )
@@ -55,20 +55,15 @@ class _TextReader:
         return None
 
 
-class _JsonReader:
-    def __init__(self) -> None:
-        self._text = ""
+def _parse_json(text: str, first: int) -> NcclOutput:
+    try:
+        return NcclOutput((parse_nccl_json(json.loads(text)),))
+    except (ValueError, RecursionError) as error:
+        raise Unreadable(f"it looks like nccl-tests' JSON, but is not valid: {error}") from error
 
-    def feed(self, chunk: Chunk) -> None:
-        self._text += chunk.text
-        if len(self._text) > MAX_JSON_CHARACTERS:
-            raise Unreadable("nccl-tests' JSON is limited to 32 MiB")
 
-    def finish(self) -> NcclOutput:
-        try:
-            return NcclOutput((parse_nccl_json(json.loads(self._text)),))
-        except (ValueError, RecursionError) as error:
-            raise Unreadable(f"it looks like nccl-tests' JSON, but is not valid: {error}") from error
+def _json_reader() -> Held[NcclOutput]:
+    return Held("nccl-tests' JSON", 32, _parse_json)
 
 
 def _is_json(chunk: Chunk) -> bool:
@@ -139,4 +134,4 @@ TEXT: Format[NcclOutput] = Format(
     _judge,
     kind_of=lambda output: "nccl-tests" if output.runs else "nccl-log",
 )
-FORMATS = (TEXT, Format("nccl-tests", _is_json, _JsonReader, _facts, _judge, whole_file=True))
+FORMATS = (TEXT, Format("nccl-tests", _is_json, _json_reader, _facts, _judge, whole_file=True))

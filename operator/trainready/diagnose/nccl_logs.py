@@ -64,7 +64,7 @@ _CAUSES: dict[Cause, tuple[Reason, str, dict[str, Any]]] = {
 _SYMPTOMS = {
     Cause.PEER_LOST: "NCCL lost its connection to another rank, whose log should hold the cause",
     Cause.FLUSHED: "RDMA transfers were cancelled after an earlier error, which is not in these files",
-    Cause.OTHER: "NCCL printed a warning that has no usual cause",
+    Cause.OTHER: "NCCL reported an error that has no usual cause",
 }
 
 _Logs = Sequence[Document[NcclOutput]]

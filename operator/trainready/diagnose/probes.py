@@ -10,6 +10,7 @@ from pydantic import ValidationError
 
 from trainready.diagnose.citing import cited, unmeasured
 from trainready.diagnose.format import Chunk, Cited, Context, Document, Evidence, Format, Unreadable
+from trainready.diagnose.held import Held
 from trainready.diagnose.manifests import Manifest
 from trainready.diagnose.nodes import thresholds_of
 from trainready.facts.host import HostFacts
@@ -18,46 +19,37 @@ from trainready.rules.baseline import learn
 from trainready.rules.host import assess_host
 from trainready.rules.pod import assess_pod
 
-MAX_CHARACTERS = 32 * 2**20
-
 _MARK = re.compile(r'"probe": ?"(?:host|pod)"')
 _START = re.compile(r'^\{\s{0,40}"|\{"probe":', re.MULTILINE)
 
 Probes = list[tuple[int, HostFacts | PodFacts]]
 
 
-class _Reader:
-    def __init__(self) -> None:
-        self._text = ""
-        self._first = 0
+def _parse(text: str, first: int) -> Probes | None:
+    found: Probes = []
+    line, offset, end = first, 0, 0
+    last = max((mark.start() for mark in _MARK.finditer(text)), default=-1)
+    for start in _START.finditer(text):
+        if not end <= start.start() <= last:
+            continue
+        line, offset = line + text.count("\n", offset, start.start()), start.start()
+        try:
+            content, end = json.JSONDecoder().raw_decode(text, offset)
+            if (view := content.get("probe")) in ("host", "pod"):
+                found.append((line, (HostFacts if view == "host" else PodFacts).model_validate(content)))
+        except ValidationError as error:
+            wrong = error.errors()[0]
+            where = ".".join(map(str, wrong["loc"]))
+            raise Unreadable(
+                f"the probe output on line {line} is wrong at {where}: {wrong['msg']}"
+            ) from error
+        except (ValueError, RecursionError) as error:
+            raise Unreadable(f"the probe output on line {line} is cut off or damaged") from error
+    return found or None
 
-    def feed(self, chunk: Chunk) -> None:
-        self._first = self._first or chunk.first
-        self._text += chunk.text
-        if len(self._text) > MAX_CHARACTERS:
-            raise Unreadable("a file of probe output is limited to 32 MiB")
 
-    def finish(self) -> Probes | None:
-        found: Probes = []
-        line, offset, end = self._first, 0, 0
-        last = max((mark.start() for mark in _MARK.finditer(self._text)), default=-1)
-        for start in _START.finditer(self._text):
-            if not end <= start.start() <= last:
-                continue
-            line, offset = line + self._text.count("\n", offset, start.start()), start.start()
-            try:
-                content, end = json.JSONDecoder().raw_decode(self._text, offset)
-                if (view := content.get("probe")) in ("host", "pod"):
-                    found.append((line, (HostFacts if view == "host" else PodFacts).model_validate(content)))
-            except ValidationError as error:
-                first = error.errors()[0]
-                where = ".".join(map(str, first["loc"]))
-                raise Unreadable(
-                    f"the probe output on line {line} is wrong at {where}: {first['msg']}"
-                ) from error
-            except (ValueError, RecursionError) as error:
-                raise Unreadable(f"the probe output on line {line} is cut off or damaged") from error
-        return found or None
+def _reader() -> Held[Probes]:
+    return Held("a file of probe output", 32, _parse)
 
 
 def _facts(probes: Probes) -> dict[str, Any]:
@@ -103,4 +95,4 @@ def _recognise(chunk: Chunk) -> bool:
     return '"probe"' in chunk.text and _MARK.search(chunk.text) is not None
 
 
-FORMAT: Format[Probes] = Format("probe", _recognise, _Reader, _facts, lambda *given: list(_judge_all(*given)))
+FORMAT: Format[Probes] = Format("probe", _recognise, _reader, _facts, lambda *given: list(_judge_all(*given)))

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from trainready.diagnose.answer import Answer
+from trainready.diagnose.answer import Answer, Verdict
 from trainready.diagnose.format import Cited
 from trainready.findings import one_line
 
@@ -27,6 +27,9 @@ def _lines(answer: Answer) -> Iterator[str]:
     rest = list(answer.findings)
     if answer.cause:
         yield from _finding(rest.pop(0), "Most likely cause: ")
+    elif answer.verdict is Verdict.NONE:
+        yield "The trace shows no bottleneck. `trainready mfu` compares the job's speed with typical runs."
+        yield ""
     elif answer.files:
         yield from ("No fault shows in the files that were read.", "")
     yield f"Verdict: {answer.verdict}"

@@ -17,6 +17,10 @@ _ESCAPE = re.compile(r"\x1b(?:\[[0-9;?]{0,40}[A-Za-z]|\][^\x07\x1b\n]{0,256}(?:\
 _FENCE = re.compile(r"\n(?:> )? {0,8}```[\w+-]{0,20} *(?=\n)")
 _LAUNCHER = (
     r"\[[\w@.-]{1,80},\d{1,9}\] ?(?:\[[^\]\n]{1,80}\])?<std(?:out|err)>:"  # mpirun --tag-output
+    r"|[MTWFS][a-z]{2} \w{3} [ \d]\d [\d:]{8} \d{4}(?:<std(?:out|err)>:|(?=\[))"  # --timestamp-output
+    r"|\[\d{1,6}\](?: |(?=\n))"  # MPICH's and Intel's mpirun -l
+    r"|\((?:\w{1,80} )?pid=\d{1,9}(?:, ip=[\d.]{7,15})?\)(?: |(?=\n))"  # Ray
+    r"|\d{4}-\d\d-\d\dT[\d:]{8}Z "  # kubectl logs --timestamps, on a whole second
     r"|\[pod/[\w./-]{1,320}\] "  # kubectl logs --prefix
     r"|\[(?:rank|default)\d{1,7}\]:"  # torchrun
     r"|\d{4}-\d\d-\d\dT[\d:]{8}\.\d{1,9}(?:Z|[+-]\d\d:\d\d)"  # kubectl logs --timestamps
@@ -24,7 +28,7 @@ _LAUNCHER = (
     r"|>(?: |(?=\n))"  # a Markdown quote
 )
 _LABEL = r" {0,5}\d{1,6}:(?: |(?=\n))"  # srun --label
-_PREFIXES = re.compile(rf"\n(?=[\[\d> ])(?:{_LAUNCHER}|{_LABEL}){{1,4}}+", re.ASCII)
+_PREFIXES = re.compile(rf"\n(?=[\[\d> (MTWFS])(?:{_LAUNCHER}|{_LABEL}){{1,4}}+", re.ASCII)
 _HOST_LABEL = re.compile(r"\n([A-Za-z][\w.-]{0,62}):(?: |(?=\n))", re.ASCII)
 _SAMPLED_CHARACTERS = 2**14
 

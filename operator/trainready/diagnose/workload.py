@@ -9,12 +9,14 @@ from typing import Any, Generic, Protocol, TypeVar
 
 from trainready.diagnose import workload_facts as facts
 from trainready.diagnose.format import Chunk, Cited, Context, Document, Evidence, Format, Unreadable
+from trainready.diagnose.held import Held
 from trainready.diagnose.workload_bundle import all_steps, bundle_sections
 from trainready.facts.samples import GpuSamples
 from trainready.facts.steps import StepTimes, TrainingLog
 from trainready.facts.trace import Trace
 from trainready.parsers import dcgm, smi_samples
 from trainready.parsers.gpu_series import Collector
+from trainready.parsers.lines import MAX_LINE
 from trainready.parsers.step_times import StepTimesReader, starts_table
 from trainready.parsers.trace import TraceReader, TraceTooOdd
 from trainready.parsers.trainlog import TrainingLogReader
@@ -26,6 +28,8 @@ from trainready.rules.utilisation import Sampled, assess_samples
 __all__ = ["DCGM", "FORMATS", "OutsideTheJob", "bundle_sections"]
 
 MAX_ANSWER = 64 * 2**20
+_ARRAY = re.compile(r"\s{0,99}\[\s{0,99}\{")
+_OBJECT = re.compile(r"\{(?:[^{}]++|\{[^{}]*+\})*+\}")
 T_co = TypeVar("T_co", covariant=True)
 
 
@@ -67,29 +71,46 @@ class _Trace:
         return self._reader.finish()
 
 
-class _SavedAnswer:
+def _parse_answer(text: str, first: int) -> GpuSamples | None:
     """An answer of Prometheus's query API, saved to a file."""
+    collector = Collector()
+    try:
+        dcgm.add_answer(collector, json.loads(text))
+    except (ValueError, RecursionError):
+        raise Unreadable("Prometheus's answer is cut short, or not JSON") from None
+    return collector.finish("prometheus", sort_fields=True)
+
+
+def _answer_reader() -> Held[GpuSamples]:
+    return Held("Prometheus's answer", MAX_ANSWER >> 20, _parse_answer)
+
+
+class _StepArray:
+    """One JSON array of rows, on any number of lines."""
 
     def __init__(self) -> None:
-        self._text = ""
+        self._reader = StepTimesReader()
+        self._rest = ""
 
     def feed(self, chunk: Chunk) -> None:
-        self._text += chunk.text
-        if len(self._text) > MAX_ANSWER:
-            raise Unreadable(f"Prometheus's answer is over the limit of {MAX_ANSWER >> 20} MiB")
+        text, line, seen, end = self._rest + chunk.text, chunk.first - self._rest.count("\n"), 0, 0
+        for row in _OBJECT.finditer(text):
+            line, seen, end = line + text.count("\n", seen, row.start()), row.start(), row.end()
+            self._reader.feed(line, row[0])
+        self._rest = text[end:][-MAX_LINE:]
 
-    def finish(self) -> GpuSamples | None:
-        collector = Collector()
-        try:
-            dcgm.add_answer(collector, json.loads(self._text))
-        except (ValueError, RecursionError):
-            raise Unreadable("Prometheus's answer is cut short, or not JSON") from None
-        return collector.finish("prometheus", sort_fields=True)
+    def finish(self) -> StepTimes | None:
+        return self._reader.finish()
+
+
+def _is_step_array(chunk: Chunk) -> bool:
+    row = _OBJECT.search(chunk.text, 0, MAX_LINE) if _ARRAY.match(chunk.text) else None
+    return row is not None and starts_table(row[0])
 
 
 def _is_trace(chunk: Chunk) -> bool:
     text = chunk.text
-    if re.match(r"\s{0,99}\[\s{0,99}\{", text):
+    if _ARRAY.match(text):
         return '"ph"' in text and '"ts"' in text
     return '"traceEvents"' in text or (text.lstrip()[:1] == "{" and '"deviceProperties"' in text)
 
@@ -119,11 +140,16 @@ def _is_dcgmi(chunk: Chunk) -> bool:
     return ("Entity " in text or "# GPU" in text) and bool(dcgm.DMON_HEADER.search(text))
 
 
+def _is_dcgm_table(chunk: Chunk) -> bool:
+    return "DCGM_" in chunk.text and any(map(dcgm.table_header, chunk.split))
+
+
 def _is_smi(chunk: Chunk) -> bool:
     text = chunk.text
     return (
         "utilization.gpu" in text
         or "_reasons." in text
+        or "GPU-Util" in text
         or (" gpu  " in text and bool(smi_samples.DMON_HEADER.search(text)))
         or (" %\n" in text and len(smi_samples.BARE_ROW.findall(text)) >= 4)
     )
@@ -164,7 +190,8 @@ DCGM: Format[GpuSamples] = Format(
 )
 FORMATS: tuple[Format[Any], ...] = (
     Format("trace", _is_trace, _Trace, facts.of_trace, _judge_traces, whole_file=True),
-    Format("dcgm", _is_answer, _SavedAnswer, facts.of_dcgm, _judge_samples, whole_file=True),
+    Format("dcgm", _is_answer, _answer_reader, facts.of_dcgm, _judge_samples, whole_file=True),
+    Format("step-times", _is_step_array, _StepArray, facts.of_step_times, _judge_steps, whole_file=True),
     Format(
         "trainlog",
         _is_training_log,
@@ -176,6 +203,7 @@ FORMATS: tuple[Format[Any], ...] = (
         "step-times", _is_step_table, partial(_ByLine, StepTimesReader), facts.of_step_times, _judge_steps
     ),
     DCGM,
+    Format("dcgm", _is_dcgm_table, partial(_ByLine, dcgm.TableReader), facts.of_dcgm, _judge_samples),
     Format("dcgm", _is_dcgmi, partial(_ByLine, dcgm.DmonReader), facts.of_dcgm, _judge_samples),
     Format(
         "nvidia-smi", _is_smi, partial(_ByLine, smi_samples.SmiSamplesReader), facts.of_smi, _judge_samples

@@ -5,18 +5,11 @@ from typing import Any
 from trainready.facts.samples import GpuSamples, Metric
 from trainready.facts.steps import StepTimes, TrainingLog
 from trainready.facts.trace import Trace
+from trainready.parsers.nvidia_smi import CLOCK_BITS
 from trainready.rules.runs import typical
 from trainready.rules.utilisation import held_down_by
 
 MAX_LISTED = 10_000
-_CLOCK_EVENTS = {
-    0x1: "Idle",
-    0x4: "SW Power Cap",
-    0x8: "HW Slowdown",
-    0x20: "SW Thermal Slowdown",
-    0x40: "HW Thermal Slowdown",
-    0x80: "HW Power Brake Slowdown",
-}
 
 
 def of_trace(trace: Trace) -> dict[str, Any]:
@@ -77,7 +70,7 @@ def of_dcgm(samples: GpuSamples) -> dict[str, Any]:
 
 def of_smi(samples: GpuSamples) -> dict[str, Any]:
     events = [(gpu.index, held_down_by(gpu) or 0) for gpu in samples.gpus]
-    reasons = {name: [index for index, mask in events if mask & bit] for bit, name in _CLOCK_EVENTS.items()}
+    reasons = {name: [index for index, mask in events if mask & bit] for name, bit in CLOCK_BITS.items()}
     busy = [values for gpu in samples.gpus if (values := gpu.values.get(Metric.BUSY))]
     return {
         "tool": samples.tool,

@@ -1,4 +1,4 @@
-"""Reads DCGM's metrics: dcgm-exporter's text, Prometheus's answers and `dcgmi dmon`."""
+"""Reads DCGM's metrics: dcgm-exporter's text, Prometheus's answers, CSV and `dcgmi dmon`."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from trainready.facts.samples import GpuSamples, Metric
 from trainready.parsers.gpu_series import METRICS, Collector
 from trainready.parsers.lines import MAX_LINE, figure, whole
+from trainready.parsers.step_times import cell_figure, split_row
 
 SAMPLE = re.compile(
     r"^[ \t]{0,16}(DCGM_(?:FI|EXP)_\w{1,80})(?:\{(.{0,4000})\})?[ \t]{1,99}([-+\dN]\S*)", re.MULTILINE
@@ -15,6 +16,7 @@ DMON_HEADER = re.compile(
     re.MULTILINE,
 )
 _LABEL = re.compile(r'\b(\w{1,64})="([^"]{0,300})"')
+_FIELD = re.compile(r"DCGM_FI_\w{1,80}")
 _EVENT_BITS = {"hw_slowdown": 0x8, "sw_thermal": 0x20, "hw_thermal": 0x40, "hw_power_brake": 0x80}
 _HOST_LABELS = ("kubernetes_node", "node", "Hostname", "hostname", "instance")
 QUERIED = (
@@ -73,6 +75,39 @@ class ExporterReader:
 
     def finish(self) -> GpuSamples | None:
         return self._collector.finish("dcgm-exporter", sort_fields=True)
+
+
+def table_header(line: str) -> tuple[str, list[str]] | None:
+    """The delimiter and the names, if this heads a CSV that has a column for the GPU and for each field."""
+    if "DCGM_FI_" not in line:
+        return None
+    delimiter = max(",;\t", key=line.count)
+    names = [name.strip() for name in split_row(line[:MAX_LINE], delimiter)]
+    names = ["gpu" if name.lower() in ("gpu", "gpu_id", "index") else name for name in names]
+    return (delimiter, names) if {"gpu", "UUID"} & set(names) and any(map(_FIELD.fullmatch, names)) else None
+
+
+class TableReader:
+    def __init__(self) -> None:
+        self._collector = Collector()
+        self._header: tuple[str, list[str]] | None = None
+
+    def feed(self, number: int, line: str) -> None:
+        if header := table_header(line):
+            self._header = header
+        elif self._header:
+            delimiter, names = self._header
+            if len(cells := split_row(line[:MAX_LINE], delimiter)) != len(names):
+                return
+            row = dict(zip(names, map(str.strip, cells), strict=True))
+            for name in filter(_FIELD.fullmatch, names):
+                value, unit = cell_figure(row[name])
+                if value is not None:
+                    percent = unit == "%" and name.endswith("_ACTIVE")
+                    add_series(self._collector, name, row, [str(value / 100 if percent else value)], number)
+
+    def finish(self) -> GpuSamples | None:
+        return self._collector.finish("csv", sort_fields=True)
 
 
 class DmonReader:

@@ -8,7 +8,7 @@ from trainready.findings import Reason, one_line
 from trainready.parsers.reading import Lines, Reading
 
 _SETTING = re.compile(
-    r"(?:\*|RO)?\s*([A-Z][A-Z0-9]*_[A-Z0-9_]{1,60})\s+([\w().]{1,48}(?:\s+[\w().]{1,48}){0,2})"
+    r"(?:\*|RO\s)?\s*([A-Z][A-Z0-9]*_[A-Z0-9_]{1,60})\s+([\w().]{1,48}(?:\s+[\w().]{1,48}){0,2})"
 )
 _DEVICE = re.compile(r"(?:PCI device|Device):\s+(\S{1,64})$")
 _TYPE = re.compile(r"Device type:\s+(\S{1,32})")

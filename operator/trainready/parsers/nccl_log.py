@@ -26,6 +26,7 @@ from trainready.parsers.nccl_warnings import cause_of, warning, watchdog_timeout
 
 _INFO = "] NCCL INFO "
 _WARN = " NCCL WARN "
+_LAST_ERROR = "Last error:"
 _MAX_PER_HOST = 64
 _MAX_WARNINGS = 1024
 _MAX_TELLING_WARNINGS = 2
@@ -153,6 +154,11 @@ class NcclLogReader:
         self.warnings: dict[tuple[str | None, Cause], NcclWarning] = {}
         self.repeats: Counter[tuple[str | None, Cause]] = Counter()
         self.timeouts: dict[tuple[int | None, int | None], WatchdogTimeout] = {}
+        self.unnamed = _Host("")
+        """Lines that were quoted without their `host:pid:tid`. They count only if no line has one."""
+        self.raised: dict[Cause, NcclWarning] = {}
+        """PyTorch's exceptions, which repeat NCCL's last warning. They count only if the log has none."""
+        self.last_error_at = -2
 
     def host(self, prefix: str) -> _Host | None:
         """`prefix` ends with `host:pid:tid [gpu`. Anything may precede that, such as a timestamp."""
@@ -178,8 +184,8 @@ class NcclLogReader:
         return host
 
     def info(self, number: int, line: str, at: int) -> None:
-        head, message = line[:at], line[at + len(_INFO) :]
-        host = self.by_prefix.get(head) or self.host(head)
+        head, message = line[: max(at, 0)], line[at + len(_INFO) :]
+        host = (self.by_prefix.get(head) or self.host(head)) if head else self.unnamed
         if host:
             host.lines += 1
         if "] via NET/" in message:
@@ -188,7 +194,7 @@ class NcclLogReader:
         elif "anks " in message:
             if ranks := _RANKS.search(message):
                 self.ranks = max(self.ranks or 0, int(ranks[1]))
-                if host:
+                if host and host.name:
                     self.job.member(number, message, host.name)
         elif " set by environment to " in message:
             self.job.setting(number, line, message)
@@ -218,7 +224,7 @@ class NcclLogReader:
         self.add_warning(number, line, cause_of(line[at:]), host)
 
     def add_warning(self, number: int, line: str, cause: Cause, host: _Host | None) -> None:
-        key = (host.name if host else None, cause)
+        key = ((host.name or None) if host else None, cause)
         if key not in self.warnings:
             if host and host.warned < _MAX_TELLING_WARNINGS:
                 host.warned += 1
@@ -227,6 +233,10 @@ class NcclLogReader:
                 return
             self.warnings[key] = warning(number, line, cause, key[0])
         self.repeats[key] += 1
+
+    def exception(self, number: int, line: str) -> None:
+        cause = cause_of(line)
+        self.raised.setdefault(cause, warning(number, line, cause, None))
 
     def note_version(self, text: str) -> None:
         if self.version is None and (version := _VERSION.search(text)):
@@ -260,11 +270,13 @@ class NcclLogReader:
     def finish(self) -> NcclLog:
         by_lines = sorted(self.hosts.values(), key=lambda host: host.lines)
         busiest = {pid: host for host in by_lines for pid in host.pids}
+        hosts = {name: h.finish() for name, h in self.hosts.items() if not self._made_up(h, busiest)}
+        warnings = tuple(replace(found, count=self.repeats[key]) for key, found in self.warnings.items())
         return NcclLog(
-            hosts={name: h.finish() for name, h in self.hosts.items() if not self._made_up(h, busiest)},
+            hosts=hosts or ({"": self.unnamed.finish()} if self.unnamed.evidence else {}),
             version=self.version,
             ranks=self.ranks,
-            warnings=tuple(replace(found, count=self.repeats[key]) for key, found in self.warnings.items()),
+            warnings=warnings or tuple(self.raised.values()),
             warn_lines=self.warn_lines,
             timeouts=tuple(self.timeouts.values()),
         )
@@ -279,7 +291,9 @@ class NcclLogReader:
         for match in _TELLING.finditer(text):
             at, offset = at + text.count("\n", offset, match.start()), match.start()
             telling.append(at)
-        wanted = set()
+        wanted: set[int] = set()
+        if _LAST_ERROR in text:
+            wanted.update(at + k for at, line in enumerate(lines[:-1]) if _LAST_ERROR in line for k in (0, 1))
         for at in telling:
             # All ranks of a host repeat the same messages, and of a route only the end matters.
             head, _, message = lines[at].rpartition(_INFO)
@@ -294,6 +308,10 @@ class NcclLogReader:
     def read_numbered(self, lines: Iterable[tuple[int, str]]) -> None:
         for number, line in lines:
             if "NCCL" not in line:
+                if _LAST_ERROR in line:
+                    self.last_error_at = number
+                if number - self.last_error_at in (0, 1) and cause_of(line[:MAX_LINE]) is not Cause.OTHER:
+                    self.exception(number, line[:MAX_LINE])
                 continue
             line = line[:MAX_LINE]
             # Of messages glued into one line, only the last is whole.
@@ -304,8 +322,18 @@ class NcclLogReader:
                 self.watchdog(number, line)
             elif info >= 0:
                 self.info(number, line, info)
-            elif "NCCL version" in line:
-                self.note_version(line)
+            else:
+                self.unprefixed(number, line)
+
+    def unprefixed(self, number: int, line: str) -> None:
+        bare = line.lstrip()
+        self.note_version(line)
+        if bare.startswith("NCCL INFO "):
+            self.info(number, bare, len("NCCL INFO ") - len(_INFO))
+        elif bare.startswith("NCCL WARN "):
+            self.warn(number, bare, 0)
+        elif "NCCL error" in line:
+            self.exception(number, line)
 
 
 def parse_nccl_log(lines: Iterable[str]) -> NcclLog:

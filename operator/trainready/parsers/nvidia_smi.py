@@ -16,7 +16,7 @@ from trainready.parsers.reading import Lines, Matrix, Reading, Sample, Sign, cit
 _ADDRESS = r"[0-9A-Fa-f]{4,8}:[0-9A-Fa-f]{2}:[0-9A-Fa-f]{2}\.\d"
 _GPU = re.compile(rf"GPU ({_ADDRESS})$")
 _LOST = re.compile(rf"Unable to determine the device handle for (?:GPU|gpu) ?(?:\d{{1,2}}: )?({_ADDRESS})")
-_CLOCK_BITS = {
+CLOCK_BITS = {
     "Idle": 0x1,
     "Applications Clocks Setting": 0x2,
     "SW Power Cap": 0x4,
@@ -27,6 +27,7 @@ _CLOCK_BITS = {
     "HW Power Brake Slowdown": 0x80,
     "Display Clock Setting": 0x100,
 }
+NO_DRIVER = ("NVIDIA-SMI has failed", "Failed to initialize NVML")
 _GIGATRANSFERS = {1: 2.5, 2: 5.0, 3: 8.0, 4: 16.0, 5: 32.0, 6: 64.0}
 _BUSY_PERCENT = 50
 _MEMORY_REPAIRS = ("Remapped Rows", "Retired Pages")
@@ -41,6 +42,7 @@ class _Listed:
     reasons: list[str] = field(default_factory=list)
     link: dict[str, int] = field(default_factory=dict)
     unknown: bool = False
+    celsius: int | None = None
 
     def read(self, reading: Reading, section: str, key: str, value: str, number: int, line: str) -> None:
         name, count = f"GPU{self.index}", whole(value.removesuffix("x").removesuffix("%").strip())
@@ -50,8 +52,8 @@ class _Listed:
             self.fields["lost"] = self.fields.get("lost") or "lost" in value
         elif key == "Product Name":
             self.fields["model"] = value
-        elif key in _CLOCK_BITS and value in ("Active", "Not Active"):
-            bit = _CLOCK_BITS[key] * (value == "Active")
+        elif key in CLOCK_BITS and value in ("Active", "Not Active"):
+            bit = CLOCK_BITS[key] * (value == "Active")
             self.fields["clock_events"] = self.fields.get("clock_events", 0) | bit
             self.reasons += [key] * bool(bit)
             shows = Reason.GPU_THROTTLED if bit & 0xE8 else None
@@ -70,6 +72,14 @@ class _Listed:
                 shows = Reason.PCIE_DEGRADED
         elif count is not None and section == "Utilization" and key in ("Gpu", "GPU"):
             self.fields["busy"] = count >= _BUSY_PERCENT
+        elif key == "GPU Current Temp":
+            self.celsius = whole(value.removesuffix("C").strip())
+        elif key == "GPU Slowdown Temp":
+            limit = whole(value.removesuffix("C").strip())
+            if limit and (self.celsius or 0) >= limit and "clock_events" not in self.fields:
+                what = f"{name} is at {self.celsius} C, and slows down from {limit} C"
+                sign = Sign(Reason.GPU_THROTTLED, name, what, "nvidia-smi -q", cite(number, line))
+                reading.signs.append(sign)
         elif key == "Virtualization Mode" and value in ("None", "Pass-Through", "VGPU"):
             reading.virtual = value != "None"
         elif (key, value) == ("Reset Required", "Yes") or (
@@ -95,10 +105,22 @@ class _Listed:
         return Gpu(index=self.index, pcie=hop, **self.fields)
 
 
+def _loose_sign(number: int, line: str) -> Sign | None:
+    """A line that names no GPU: the tool's own failure, or what grep left of its output."""
+    key, _, value = (part.strip() for part in line.partition(":"))
+    if line.startswith(NO_DRIVER):
+        what, command = "nvidia-smi cannot reach the driver", "sudo dmesg | grep -i nvrm"
+        return Sign(Reason.GPU_MISSING, None, what, command, cite(number, line))
+    if value == "Active" and CLOCK_BITS.get(key, 0) & 0xE8:
+        return Sign(Reason.GPU_THROTTLED, None, f"A GPU reports {key}", "nvidia-smi -q", cite(number, line))
+    return None
+
+
 def parse_query(lines: Lines, command: str = "") -> list[Reading]:
     """A line without a colon opens a section. Indentation is ignored, since pasting loses it."""
     found: list[tuple[Reading, list[_Listed]]] = []
     section, driver = "", None
+    loose = Reading("nvidia-smi -q", 0, {"gpus": None})
     for number, raw in lines:
         line = raw.strip()
         key, colon, value = (part.strip() for part in line.partition(":"))
@@ -112,6 +134,8 @@ def parse_query(lines: Lines, command: str = "") -> list[Reading]:
             listed.append(_Listed(len(listed), {"address": address, "lost": lost}, unknown=lost))
         elif key == "Driver Version":
             driver = one_line(value, 64)
+        elif not found and not loose.signs and (sign := _loose_sign(number, line)):
+            loose.line, loose.signs = number, [sign]
         elif line and not colon:
             volatile = section.startswith("Volatile") and line in ("Single Bit", "Double Bit")
             section = f"Volatile {line}" if volatile else line
@@ -140,7 +164,7 @@ def parse_query(lines: Lines, command: str = "") -> list[Reading]:
                 reading.signs.append(
                     Sign(Reason.GPU_HARDWARE_ERROR, name, what, "sudo dmesg | grep -i xid", where)
                 )
-    return [reading for reading, _ in found]
+    return [loose] * bool(loose.signs) + [reading for reading, _ in found]
 
 
 _NVLINK_GPU = re.compile(r"GPU (\d{1,2}): (.{1,80}?) \(UUID: ([\w-]{1,64})")

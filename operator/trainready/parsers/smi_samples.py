@@ -1,4 +1,4 @@
-"""Reads nvidia-smi's samples over time: `--query-gpu … --format=csv`, and `dmon`."""
+"""Reads nvidia-smi's samples over time: `--query-gpu … --format=csv`, `dmon`, and its plain table."""
 
 import re
 
@@ -26,6 +26,10 @@ CLOCK_EVENTS = {
 }
 _QUERY = re.compile(r"--query-gpu[= ][\"']?([\w.,]{1,2000})")
 _NAME = re.compile(r"\s{0,9}([a-z_][\w.]{0,80})(?: \[[^\]]{1,9}\])?\s{0,9}")
+_TABLE_GPU = re.compile(
+    r"\| {1,4}(\d{1,2})  (.{1,40}?) {1,40}O(?:n|ff) {0,4}\|[^|]{1,40}\| {1,30}(\S{1,12}) \|"
+)
+_TABLE_LOAD = re.compile(r"\| ?\S{1,4} {1,6}(\d{1,3})C [^|]{1,60}\|[^|]{1,40}\| {1,12}(\d{1,3})% ")
 _IDENTITIES = ("index", "uuid", "gpu_uuid", "pci.bus_id", "gpu_bus_id", "serial")
 
 
@@ -36,11 +40,15 @@ class SmiSamplesReader:
         self._delimiter: str | None = None
         """None for dmon, whose cells are set apart by spaces."""
         self._tool = "nvidia-smi --query-gpu"
+        self._upper: dict[str, str] = {}
+        """The plain table gives each GPU two lines. This is the first."""
 
     def feed(self, number: int, line: str) -> None:
         line = line[:MAX_LINE]
         if any(word in line for word in QUERY_WORDS):
             self._query_header(line)
+        elif line.lstrip().startswith("|"):
+            self._table_line(number, line.lstrip())
         elif "#" in line:
             if DMON_HEADER.match(line):
                 self._columns, self._delimiter = line.replace("#", " ").split(), None
@@ -51,6 +59,13 @@ class SmiSamplesReader:
                 self._row(number, dict(zip(self._columns, map(str.strip, cells), strict=True)))
         elif match := BARE_ROW.match(line):
             self._row(number, {"index": match[1] or "", "utilization.gpu": match[2]})
+
+    def _table_line(self, number: int, line: str) -> None:
+        if gpu := _TABLE_GPU.match(line):
+            self._upper = {"index": gpu[1], "name": gpu[2], "ecc.errors.uncorrected.volatile.total": gpu[3]}
+        elif self._upper and (load := _TABLE_LOAD.match(line)):
+            self._row(number, self._upper | {"temperature.gpu": load[1], "utilization.gpu": load[2]})
+            self._upper, self._tool = {}, "nvidia-smi"
 
     def _query_header(self, line: str) -> None:
         """The header, or the command itself, which tells the columns of a capture with `noheader`."""

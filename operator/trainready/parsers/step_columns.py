@@ -42,7 +42,7 @@ _MEANINGS = (
     ("", r"\b(?:free|available|total|util|utilization)\b.*\bmem|\bmem\w* (?:free|available|total|util)"),
     ("memory", r"\b(?:rss|ram)\b|\b(?:host|cpu|node|system) mem"),
     ("memory", r"\b(?:mem|memory|vram)\b"),
-    ("", r"\b(?:pct|percent|count|bytes|[kmg]i?b|gbps|size|workers)\b"),
+    ("", r"\b(?:pct|percent|count|bytes|[kmg]i?b|gbps|size|workers|kernels?)\b"),
     ("collective", r"\b(?:comms?|communication|all ?reduce|nccl|collectives?|sync|barrier)\b"),
     ("wait", r"\b(?:data|dataload\w*|loader|load|loading|input|fetch|wait|waiting)\b|\b(?:get|next) batch"),
     ("wait", r"\bbatch generator\b"),

@@ -15,6 +15,7 @@ from trainready.parsers.step_columns import SECONDS, Layout, layout_of
 from trainready.parsers.thinning import Thinned, amount, clock
 
 _HEADER_HINT = re.compile(r"step|iter|rank", re.IGNORECASE)
+_OPENING = re.compile(r'\{\s{0,99}"')
 _NUMBER_CELL = re.compile(r"(?:^|[,;\t|])[ \"]{0,9}-?\d")
 _WITH_UNIT = re.compile(r"([\d.,eE+-]{1,40}) ?([a-zA-Z%/]{0,12})", re.ASCII)
 _WHOLE = re.compile(r"(?:rank|gpu|cuda:)?[ _-]?(\d{1,12})(?:[.,]0+)?", re.ASCII | re.IGNORECASE)
@@ -50,17 +51,18 @@ def _layout(names: tuple[str, ...]) -> Layout | None:
 
 
 def _header(line: str) -> tuple[Layout, str, int] | None:
-    if not _HEADER_HINT.search(line) or _NUMBER_CELL.search(line) or "{" in line:
+    if not _HEADER_HINT.search(line) or _NUMBER_CELL.search(line) or "{" in line or '":' in line:
         return None
     delimiter = max(";\t,|", key=line.count)
     names = split_row(line, delimiter)
-    layout = _layout(tuple(names)) if len(names) > 1 else None
+    layout = _layout(tuple(names)) if sum(bool(name.strip()) for name in names) > 1 else None
     return (layout, delimiter, len(names)) if layout else None
 
 
 def _record(line: str) -> tuple[Layout, list[str]] | None:
     """A JSON object, after any logger's prefix. One level of nesting is flattened."""
-    start, end = line.find('{"'), line.rfind("}")
+    opening = _OPENING.search(line)
+    start, end = opening.start() if opening else -1, line.rfind("}")
     if not 0 <= start < end or not _HEADER_HINT.search(line):
         return None
     try:
@@ -70,6 +72,7 @@ def _record(line: str) -> tuple[Layout, list[str]] | None:
     flat: dict[str, object] = {}
     for name, value in record.items():
         flat |= value if isinstance(value, dict) else {name: value}
+    flat = {name: value for name, value in flat.items() if not isinstance(value, list)}
     layout = _layout(tuple(flat))
     return (layout, ["" if value is None else str(value) for value in flat.values()]) if layout else None
 

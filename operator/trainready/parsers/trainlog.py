@@ -11,7 +11,7 @@ from trainready.parsers.thinning import Thinned, amount, clock
 _N = r"(\d[\d,]{0,24}(?:\.\d{0,20})?(?:[eE][-+]?\d{1,3})?)"
 _COLOUR = re.compile(r"(?:\x1b|\^\[)?\[[\d;]{1,12}m")
 _RANK = re.compile(
-    r"\[(?:rank|default) ?(\d{1,7})\]|^\s{0,8}(\d{1,7}): |^\[\d{1,7},(\d{1,7})\]", re.IGNORECASE
+    r"\[(?:rank|default) ?(\d{1,7})\]|^\s{0,8}(\d{1,7}): |^\[(?:\d{1,7},)?(\d{1,7})\]", re.IGNORECASE
 )
 
 
@@ -23,7 +23,7 @@ def _each(**patterns: str) -> dict[str, re.Pattern[str]]:
 _FRAMEWORKS = {
     "Megatron-LM": _each(
         step=r"iteration\s{1,12}(\d{1,12})\s{0,12}/",
-        ms=r"elapsed time per iteration \(ms\):\s{0,12}#(?:[\s|,]|$)",
+        ms=r"elapsed time per iteration \(ms\):\s{0,12}#(?:[\s|,/]|$)",
         seconds=r"elapsed time per iteration \(s\):\s{0,12}#(?:[\s|,]|$)",
         tflops=r"(?:TFLOP/s/GPU\)|\bTFLOPs|approx flops per GPU):\s{0,12}#(?![\d.]*GFLOPS)",
         mfu=r"(?i:\bmfu)(?: \(%\))?:\s{0,12}#",

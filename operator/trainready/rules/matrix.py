@@ -56,7 +56,7 @@ def _alignment(matrix: Matrix, nics: int | None) -> Iterator[Finding]:
             Reason.NIC_MISALIGNED,
             f"{message} That may be how the node is built, or what a VM shows.",
             severity=Severity.WARNING,
-            fix="Compare with `nvidia-smi topo -m` on the host of a like node. "
+            fix="Compare with a like node's host: `ssh OTHER-NODE nvidia-smi topo -m`. "
             f"If each GPU should have a NIC, pass --nics {len(best)}.",
             **details,
         )

@@ -164,4 +164,5 @@ def _straggler(traces: Traces, rank_hosts: Mapping[int, str]) -> Iterator[Sighti
     seen = finding(
         Reason.SLOW_RANK, message, node=node, fix=fix, observed=f"{own:.0%} in NCCL", expected=f"{usual:.0%}"
     )
-    yield Sighting(seen, (Place(path, None, f"rank {rank}: {own:.0%} exposed communication"),), (rank,))
+    where = Place(path, None, f"rank {rank}: {own:.0%} exposed communication")
+    yield Sighting(seen, (where,), (rank,), infrastructure=True)

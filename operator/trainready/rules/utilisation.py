@@ -183,7 +183,7 @@ def _tensor_cores(gpus: Sequence[Sampled]) -> Iterator[Sighting]:
     idle = [each for each in low if each[0] < TENSOR_IDLE]
     low = idle or low
     active, typical = low[len(low) // 2]
-    message = f"{len(low)} of {counted(len(busy), 'busy GPU')} use their tensor cores for {active:.0%} of "
+    message = f"On {len(low)} of {counted(len(busy), 'busy GPU')}, the tensor cores work for {active:.0%} of "
     message += f"the time, at {median(typical.busy):.0%} utilisation. MFU cannot be higher than that share."
     fix = f"{REASONS[Reason.TENSOR_CORES_IDLE].fix} Waiting in NCCL looks the same. {PROFILE}"
     if (dram := _while_busy(typical, Metric.DRAM) or 0) >= 0.6:
