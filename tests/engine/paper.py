@@ -23,6 +23,7 @@ from trainready.rig.observe import JobState, Live, PodState
 KEYS = TaintKeys()
 START = datetime(2027, 3, 1, tzinfo=UTC)
 MAX_STEPS = 20_000
+PASSED = ("True", "Passed")
 
 
 def gpu(number):
@@ -221,3 +222,15 @@ class Paper:
     def tested(self, since=0):
         """The nodes that have been in an MPIJob."""
         return {name for task in self.created[since:] if task.is_job for name in task.nodes}
+
+
+def slow_link(node, rail=2):
+    return {"kind": "link-speed", "node": gpu(node), "rail": rail, "gbps": 100}
+
+
+def slow_nic(node):
+    return {"kind": "nic-slow", "node": gpu(node), "rail": 5, "factor": 0.5}
+
+
+def settled(*arguments, **options):
+    return Paper(*arguments, **{"minHealthy": "50%"} | options).wait(seconds=0)

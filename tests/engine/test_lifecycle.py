@@ -1,30 +1,14 @@
-"""Schedules, busy nodes, back-off and people's overrides, over simulated days."""
+"""Schedules, new and busy nodes, and back-off, over simulated days."""
 
-from dataclasses import replace
 from datetime import timedelta
 
 import pytest
 
-from tests.engine.paper import KEYS, Paper, gpu
-from trainready import engine
+from tests.engine.paper import KEYS, PASSED, Paper, gpu, settled, slow_link, slow_nic
 from trainready.api.status import Stage
 from trainready.engine.node import UPGRADE_LABEL
 
-PASSED = ("True", "Passed")
 UNVERIFIED = ({"key": KEYS.unverified, "effect": "NoSchedule"},)
-FOREIGN = {"key": "example.com/maintenance", "effect": "NoSchedule"}
-
-
-def slow_link(node, rail=2):
-    return {"kind": "link-speed", "node": gpu(node), "rail": rail, "gbps": 100}
-
-
-def slow_nic(node):
-    return {"kind": "nic-slow", "node": gpu(node), "rail": 5, "factor": 0.5}
-
-
-def settled(*arguments, **options):
-    return Paper(*arguments, **{"minHealthy": "50%"} | options).wait(seconds=0)
 
 
 def test_ready_is_unknown_until_the_first_answer_and_unchanged_by_a_repeat():
@@ -274,140 +258,3 @@ def test_max_parallel_nodes_and_another_checks_tests_are_respected():
     assert paper.wait(minutes=1).ready == ("Unknown", "Testing")
     paper.locked = set()
     assert paper.wait(seconds=0).status.nodes.healthy == 9
-
-
-@pytest.mark.parametrize("how", ["Observe", "opt-out"])
-def test_a_node_left_in_service_is_not_touched_and_only_counts_against_min_healthy(how):
-    paper = Paper(
-        4, [slow_link(1)], minHealthy=3, remediation={"mode": "Observe" if how == "Observe" else "Taint"}
-    )
-    if how == "opt-out":
-        paper.label(gpu(1), "trainready.io/opt-out", "true")
-    before = dict(paper.nodes)
-
-    paper.wait(minutes=10)
-
-    assert paper.verdicts[gpu(1)] == "Unhealthy" and paper.ready == PASSED
-    assert paper.nodes[gpu(1)] == before[gpu(1)] and (paper.nodes == before) == (how == "Observe")
-
-
-def test_a_person_who_removes_the_taint_has_overruled_us_until_a_new_failure():
-    paper = settled(4, [slow_link(1)])
-    paper.untaint(gpu(1))
-
-    assert paper.wait(days=1).taints() == {} and paper.ready == PASSED
-    assert paper.nodes[gpu(1)].held_by == ("check",) and paper.verdicts[gpu(1)] == "Unhealthy"
-    paper.set_faults(slow_link(1), slow_link(1, rail=6))
-    assert paper.wait(hours=1).taints() == {gpu(1): "LinkSpeedLow"}
-
-
-def test_a_requested_run_that_measures_the_failure_again_ends_an_override():
-    paper = settled(4, [slow_link(1)])
-    paper.untaint(gpu(1))
-    assert paper.wait(minutes=5).run_again().taints() == {gpu(1): "LinkSpeedLow"}
-
-
-def test_the_budget_never_delays_a_release_and_a_freed_slot_is_used():
-    paper = settled(6, [slow_link(1)], remediation={"maxTainted": 1})
-    paper.set_faults(slow_link(1), slow_link(2))
-    assert list(paper.run_again().taints()) == [gpu(1)] and paper.ready == ("False", "TaintBudgetExceeded")
-    paper.watchers.append(lambda _: pytest.fail("over budget") if len(paper.taints()) > 1 else None)
-
-    paper.set_faults(slow_link(2))
-
-    assert list(paper.run_again().taints()) == [gpu(2)] and paper.ready == PASSED
-
-
-def test_a_shared_fault_freezes_taints_and_its_end_blames_no_straggler():
-    paper = settled(6, [slow_link(1)], remediation={"maxTainted": "100%"})
-    paper.set_faults({"kind": "gdr-off", "node": "*"}, slow_link(1))
-    paper.run_again()
-    paper.set_faults({"kind": "gdr-off", "node": "*"})
-
-    assert paper.run_again().ready == ("False", "SharedFault") and list(paper.taints()) == [gpu(1)]
-
-    paper.set_faults()
-    paper.set_busy(gpu(5))
-    assert paper.run_again().ready == PASSED and paper.taints() == {}
-    assert paper.verdicts[gpu(5)] == "Untested"
-
-
-@pytest.mark.parametrize(("budget", "fenced"), [(4, 4), (3, 0)])
-def test_a_block_is_fenced_whole_or_not_at_all(budget, fenced):
-    fault = {"kind": "rail-down", "block": "block-1", "rail": 3}
-    paper = settled(12, [fault], per_block=4, remediation={"maxTainted": budget})
-
-    assert paper.taints() == {}
-    assert paper.taints(KEYS.impaired) == {gpu(n): "RailDown" for n in range(4, 4 + fenced)}
-    assert paper.ready == (PASSED if fenced else ("False", "TaintBudgetExceeded"))
-    paper.set_faults()
-    assert paper.wait(minutes=5).taints(KEYS.impaired) == {} and paper.status.nodes.healthy == 12
-
-
-@pytest.mark.parametrize("severity", ["Warning", "Ignore"])
-def test_lowering_a_severity_releases_the_node(severity):
-    paper = settled(4, [slow_link(1)])
-    paper.edit(severity={"LinkSpeedLow": severity})
-
-    assert paper.wait(seconds=0).taints() == {} and paper.verdicts[gpu(1)] == "Healthy"
-    assert [finding.severity for finding in paper.status.findings] == ["Warning"] * (severity == "Warning")
-
-
-def test_a_probe_that_fails_neither_heals_nor_convicts():
-    paper = settled(4, [slow_link(1)])
-    paper.set_faults(*({"kind": "probe-garbled", "node": gpu(n)} for n in (1, 2)))
-
-    assert list(paper.run_again().taints()) == [gpu(1)]
-    assert (paper.verdicts[gpu(1)], paper.verdicts[gpu(2)]) == ("Unhealthy", "Unknown")
-    paper.set_faults()
-    assert paper.wait(minutes=10).status.nodes.healthy == 4
-
-
-def test_a_node_that_leaves_the_check_loses_our_marks_and_keeps_other_peoples():
-    paper = Paper(4, [slow_link(1)])
-    paper.change(gpu(1), taints=(FOREIGN,), cordoned=True)
-    assert len(paper.wait(seconds=0).nodes[gpu(1)].taints) == 2
-
-    paper.label(gpu(1), "nvidia.com/gpu.present", "false")
-
-    node = paper.wait(seconds=0).nodes[gpu(1)]
-    assert (node.taints, node.held_by, node.condition, node.cordoned) == ((FOREIGN,), (), None, True)
-    assert gpu(1) not in paper.reports
-
-
-def test_the_taint_stays_while_another_check_holds_it():
-    paper = settled(4, [slow_link(1)])
-    paper.change(gpu(1), held_by=("check", "other"))
-    paper.set_faults()
-    assert list(paper.run_again().taints()) == [gpu(1)] and paper.nodes[gpu(1)].held_by == ("other",)
-
-
-def test_a_retained_taint_outlives_its_check_until_a_new_one_sees_the_node_pass():
-    paper = settled(4, [slow_nic(1)])
-    for action in engine.leave(paper.state(), retain=True).actions:
-        paper.apply(action)
-    assert list(paper.taints()) == [gpu(1)] and not paper.reports
-    assert not any(key.startswith("passed.") for node in paper.nodes.values() for key in node.labels)
-
-    successor = Paper(4)
-    successor.nodes = paper.nodes
-    successor.set_busy(gpu(1))
-    assert list(successor.wait(hours=1).taints()) == [gpu(1)]
-    successor.set_busy()
-    assert successor.wait(minutes=1).taints() == {}
-
-
-def test_a_replaced_node_does_not_inherit_the_report_of_its_name():
-    paper = settled(4, [slow_link(1)]).wait(hours=3)
-    paper.set_faults()
-    paper.join(1)
-    assert paper.wait(seconds=1).verdicts[gpu(1)] == "Unknown" and paper.taints() == {}
-    assert paper.wait(seconds=30).verdicts[gpu(1)] == "Healthy"
-
-
-def test_a_task_that_someone_deletes_is_run_again():
-    paper = Paper(3)
-    for stage in (Stage.HOST_PROBE, Stage.POD_PROBE, Stage.TRIALS):
-        paper.until(lambda stage=stage: any(live.task.stage is stage for live in paper.live.values()))
-        paper.live = {name: replace(live, gone=True) for name, live in paper.live.items()}
-    assert paper.wait(seconds=0).status.nodes.healthy == 3 and not paper.status.findings

@@ -4,12 +4,11 @@ from datetime import timedelta
 
 import pytest
 
-from tests.engine.paper import KEYS, Paper, gpu
+from tests.engine.paper import KEYS, PASSED, Paper, gpu
 from trainready.api.status import Stage
 from trainready.engine.node import UPGRADE_LABEL
 from trainready.engine.state import Refusal, Survey
 
-PASSED = ("True", "Passed")
 ANY = {"minHealthy": 1, "remediation": {"maxTainted": "100%"}}
 RAIL_DOWN = {"kind": "rail-down", "block": "block-0", "rail": 2}
 
