@@ -72,6 +72,25 @@ def test_prefixes(prefix):
     assert said(diagnose("".join(prefix + line for line in SLOW_PORT.splitlines(True)))) == ["LinkSpeedLow"]
 
 
+@pytest.mark.parametrize(
+    ("args", "reasons"),
+    [
+        (["mpirun", "-x", "NCCL_IB_DISABLE=1", "python"], ["SocketFallback"]),
+        (["export NCCL_NET_GDR_LEVEL='LOC'; torchrun"], ["GDROff"]),
+        (["if [ -n $DEBUG ]; then export NCCL_IB_DISABLE=1; fi"], ["SocketFallback?"]),
+        (["# export NCCL_IB_DISABLE=1\ntorchrun"], []),
+        (["mpirun -x NCCL_IB_DISABLE=0 -x NCCL_IB_HCA=mlx5_0,$REST"], []),
+    ],
+)
+def test_variables_that_a_command_sets(args, reasons):
+    text = o.manifest("MPIJob", args=args)
+    answer = diagnose(text)
+    assert said(answer) == reasons
+    for cited in answer.findings:
+        assert cited.finding.fix.endswith("from the job's command.")
+        assert "args:" in text.split("\n")[cited.evidence[0].line - 1]
+
+
 def test_a_long_indented_array_keeps_its_rows_and_lines():
     text = json.dumps([row | {"note": "x" * 1500} for row in ROWS], indent=1)
     answer = diagnose(text)

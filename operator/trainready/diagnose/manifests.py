@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from trainready.diagnose.citing import cited, suspicion, unmeasured
@@ -12,7 +12,7 @@ from trainready.diagnose.yaml_objects import objects
 from trainready.facts.jobs import KINDS, RUNTIMES, Job, Role, line_of, read_job, runtime_name
 from trainready.facts.layout import Layout, Rail
 from trainready.facts.resources import EFA_RESOURCE
-from trainready.facts.template import Json, Template, mapping
+from trainready.facts.template import Json, Template, mapping, mappings
 from trainready.findings import Finding, Reason, Severity, finding
 from trainready.rules.evidence import counted
 from trainready.rules.hca import HcaFilter
@@ -98,11 +98,39 @@ def _judge_all(documents: Sequence[Document[Manifest]], context: Context) -> Ite
                 for resource in [mapping(about.get("annotations")).get(_RESOURCE_ANNOTATION)]
             }
             for role in job.roles:
-                for found in _role(job, role, attachments, context.hints):
-                    yield _located(found, document.path, title, role)
+                for found in _role(job, _with_exports(role, job), attachments, context.hints):
+                    yield _exported(found, document.path, title, job) or _located(
+                        found, document.path, title, role
+                    )
             for found in assess_placement(job):
                 line = job.roles[0].line_of("args") or job.line
                 yield cited(found, Evidence(document.path, line, title))
+
+
+def _with_exports(role: Role, job: Job) -> Role:
+    """What a command sets wins over the container's `env`."""
+    pod = Template.read(role.template)
+    added = [{"name": name, "value": value} for name, value in job.exported.items()]
+    containers = mappings(pod.spec.get("containers")) or [{}]
+    containers[pod.position] = {**pod.container, "env": [*mappings(pod.container.get("env")), *added]}
+    return replace(role, template={**role.template, "spec": {**pod.spec, "containers": containers}})
+
+
+def _exported(found: Finding, path: str, title: str, job: Job) -> Cited | None:
+    """A finding about a variable that a command sets, and not the `env` that the rules name."""
+    name = next((name for name in job.exported if re.search(rf"\b{name}\b", found.message)), None)
+    if name is None:
+        return None
+    fix = re.sub(r"\S*containers\[\d+\]\.env", "the job's command", found.fix)
+    found = found.but(fix=fix)
+    if job.branches:
+        message = f"{found.message} The script may not reach that line."
+        fix = f"Run `trainready diagnose --job {job.namespace}/{job.name}` with NCCL_DEBUG=INFO set. {fix}"
+        found = found.but(severity=Severity.WARNING, message=message, fix=fix)
+    lines = job.roles[0].lines
+    launching = [line for field, line in lines.items() if field.endswith((".command", ".args"))]
+    line = launching[0] if len(launching) == 1 else job.line
+    return cited(found, Evidence(path, line, f"{title}: a command sets {name}={job.exported[name]}"))
 
 
 def _located(found: Finding, path: str, title: str, role: Role) -> Cited:

@@ -17,6 +17,10 @@ _TENSOR_PARALLEL = re.compile(
     r"[\s=:\"']{1,8}(?:\$[({]?(\w{1,64})|(\d{1,4})\b)",
     re.IGNORECASE | re.ASCII,
 )
+_EXPORTED = re.compile(
+    r"(?<!\S)(?:-x|-genv|export)\s{1,40}[\"']?(NCCL_\w{1,64})=[\"']?([\w=^,:./]{1,500})(?![^\s;&\"'])",
+    re.ASCII,
+)
 _NODES = re.compile(r"--nnodes[\s=\"']{1,4}(\d{1,6})(?![:\d])|(--standalone)", re.ASCII)
 
 
@@ -65,6 +69,16 @@ class Job:
         """What the launcher is told."""
         match = _NODES.search(self.commands)
         return int(match[1] or 1) if match else None
+
+    @property
+    def exported(self) -> dict[str, str]:
+        """NCCL's variables that a command gives a literal value, as `mpirun -x` and `export` do."""
+        return dict(_EXPORTED.findall(re.sub(r"(?<!\S)#.*", "", self.commands)))
+
+    @property
+    def branches(self) -> bool:
+        """Whether a script may skip some of its commands."""
+        return re.search(r"\b(?:fi|esac)\b|\|\||\] &&", self.commands) is not None
 
     @property
     def tensor_parallel(self) -> int | None:
