@@ -14,3 +14,8 @@ spec:
           command: [nvidia-smi]
           resources:
             limits: {nvidia.com/gpu: 8}
+          volumeMounts:
+            - {name: shm, mountPath: /dev/shm}
+      volumes:
+        - name: shm
+          emptyDir: {medium: Memory}

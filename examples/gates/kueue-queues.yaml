@@ -33,11 +33,30 @@ metadata:
 spec:
   clusterQueue: gpus
 ---
-# For spec.nccl.queueName: tests. The admission check lets trainready's own jobs through.
+# Tests get quota of their own. In `gpus`, the jobs that wait for the check would take turns holding it all, ahead
+# of the low-priority tests that they wait for. Tests use idle GPUs only, so the fleet is not overbooked.
+apiVersion: kueue.x-k8s.io/v1beta2
+kind: ClusterQueue
+metadata:
+  name: trainready-tests
+spec:
+  namespaceSelector:
+    matchLabels: {kubernetes.io/metadata.name: trainready-system}
+  resourceGroups:
+    - coveredResources: [cpu, memory, nvidia.com/gpu, rdma/ib]
+      flavors:
+        - name: h100
+          resources:
+            - {name: cpu, nominalQuota: 6000}
+            - {name: memory, nominalQuota: 60Ti}
+            - {name: nvidia.com/gpu, nominalQuota: 256}
+            - {name: rdma/ib, nominalQuota: 256}
+---
+# For spec.nccl.queueName: tests.
 apiVersion: kueue.x-k8s.io/v1beta2
 kind: LocalQueue
 metadata:
   name: tests
   namespace: trainready-system
 spec:
-  clusterQueue: gpus
+  clusterQueue: trainready-tests

@@ -42,8 +42,9 @@ metadata:
   name: trainready-pipeline
 spec:
   matchConstraints:
+    # The default scope is spelled out, or each apply would see a change in this list.
     resourceRules:
-      - {operations: [UPDATE], apiGroups: [trainready.io], apiVersions: ["*"], resources: [traininghealthchecks]}
+      - {operations: [UPDATE], apiGroups: [trainready.io], apiVersions: ["*"], resources: [traininghealthchecks], scope: "*"}
   matchConditions:
     - name: the-pipeline
       expression: request.userInfo.username == 'system:serviceaccount:default:trainready-pipeline'

@@ -16,13 +16,14 @@ spec:
         - {key: trainready.io/gate, operator: Exists}
         # The tests that reopen the gate run here.
         - {key: kubernetes.io/metadata.name, operator: NotIn, values: [trainready-system]}
+    # The default scope is spelled out, or each apply would see a change in this list.
     resourceRules:
-      - {operations: [CREATE], apiGroups: [""], apiVersions: [v1], resources: [pods]}
-      - {operations: [CREATE], apiGroups: [batch], apiVersions: [v1], resources: [jobs]}
-      - {operations: [CREATE], apiGroups: [jobset.x-k8s.io], apiVersions: ["*"], resources: [jobsets]}
-      - {operations: [CREATE], apiGroups: [kubeflow.org], apiVersions: ["*"], resources: [mpijobs, pytorchjobs]}
-      - {operations: [CREATE], apiGroups: [trainer.kubeflow.org], apiVersions: ["*"], resources: [trainjobs]}
-      - {operations: [CREATE], apiGroups: [ray.io], apiVersions: ["*"], resources: [rayjobs]}
+      - {operations: [CREATE], apiGroups: [""], apiVersions: [v1], resources: [pods], scope: "*"}
+      - {operations: [CREATE], apiGroups: [batch], apiVersions: [v1], resources: [jobs], scope: "*"}
+      - {operations: [CREATE], apiGroups: [jobset.x-k8s.io], apiVersions: ["*"], resources: [jobsets], scope: "*"}
+      - {operations: [CREATE], apiGroups: [kubeflow.org], apiVersions: ["*"], resources: [mpijobs, pytorchjobs], scope: "*"}
+      - {operations: [CREATE], apiGroups: [trainer.kubeflow.org], apiVersions: ["*"], resources: [trainjobs], scope: "*"}
+      - {operations: [CREATE], apiGroups: [ray.io], apiVersions: ["*"], resources: [rayjobs], scope: "*"}
   matchConditions:
     # A CronJob's or a workflow's Job is a new job, so it is judged.
     - name: not-part-of-an-admitted-job

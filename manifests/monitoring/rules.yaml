@@ -1,4 +1,5 @@
-# Every expression drops the pod's own labels, so that a restart of the operator starts no alert anew.
+# A restart of the operator must resolve no alert and start none anew. So every expression drops the pod's own
+# labels, and keep_firing_for (Prometheus 2.42) bridges the gap in the series.
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
@@ -27,6 +28,7 @@ spec:
         - alert: TrainreadyCheckNotReady
           expr: max by (check) (trainready_check_condition{condition="Ready", status="False"})
           for: 5m
+          keep_firing_for: 5m
           labels: {severity: critical}
           annotations:
             summary: Check {{ $labels.check }} admits no jobs. `kubectl get thc {{ $labels.check }}` says why.
@@ -34,12 +36,14 @@ spec:
         - alert: TrainreadyResultsAging
           expr: max by (check) (trainready_check_age_seconds / trainready_check_max_age_seconds) > 0.8
           for: 5m
+          keep_firing_for: 5m
           labels: {severity: warning}
           annotations:
             summary: The results of check {{ $labels.check }} are close to maxAge, when they stop counting.
             runbook_url: docs/monitoring.md#alerts
         - alert: TrainreadyRunStuck
           expr: max by (check) (trainready_run_active_seconds) > 2 * 3600
+          keep_firing_for: 5m
           labels: {severity: warning}
           annotations:
             summary: A run of check {{ $labels.check }} has lasted over two hours.
@@ -47,6 +51,7 @@ spec:
         - alert: TrainreadyTaintsHeldBack
           expr: max by (check) (trainready_taints_held_back) > 0
           for: 5m
+          keep_firing_for: 5m
           labels: {severity: critical}
           annotations:
             summary: maxTainted leaves {{ $value }} failing nodes of check {{ $labels.check }} schedulable.
@@ -56,6 +61,7 @@ spec:
             max by (check, node, reason) (trainready_node_finding{severity="Failure"})
             and on (check, node) trainready_node_verdict{verdict="Unhealthy"}
           for: 5m
+          keep_firing_for: 5m
           labels: {severity: warning}
           annotations:
             summary: Node {{ $labels.node }} fails check {{ $labels.check }} with {{ $labels.reason }}.
@@ -63,6 +69,7 @@ spec:
         - alert: TrainreadyFabricOrConfigFault
           expr: max by (check, reason) (trainready_findings{severity="Failure", scope=~"Fabric|Config"})
           for: 5m
+          keep_firing_for: 5m
           labels: {severity: critical}
           annotations:
             summary: Check {{ $labels.check }} finds {{ $labels.reason }}, which is not one node's fault.
@@ -70,6 +77,7 @@ spec:
         - alert: TrainreadyNodesNotMeasured
           expr: max by (check) (trainready_nodes{verdict="Unknown"}) > 0
           for: 2h
+          keep_firing_for: 5m
           labels: {severity: warning}
           annotations:
             summary: Check {{ $labels.check }} cannot measure {{ $value }} nodes.
@@ -77,6 +85,7 @@ spec:
         - alert: TrainreadyGateCheckMissing
           expr: max by (kind, name, check) (trainready_gate_check_missing) == 1
           for: 5m
+          keep_firing_for: 5m
           labels: {severity: warning}
           annotations:
             summary: "{{ $labels.kind }} {{ $labels.name }} is gated by check {{ $labels.check }}, which does not exist."
@@ -84,6 +93,7 @@ spec:
         - alert: TrainreadyGateOverridden
           expr: max by (kind, name, check) (trainready_gate_overridden) == 1
           for: 1h
+          keep_firing_for: 5m
           labels: {severity: warning}
           annotations:
             summary: An override has held the gate of {{ $labels.kind }} {{ $labels.name }} open for an hour.

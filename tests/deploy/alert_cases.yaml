@@ -56,6 +56,17 @@ tests:
               summary: Check c finds RailDown, which is not one node's fault.
               runbook_url: docs/reasons.md#raildown
 
+  - name: a restart of the operator resolves no alert, and a repair does
+    interval: 1m
+    input_series:
+      - {series: 'trainready_taints_held_back{check="c",pod="old"}', values: 2x10 stale}
+      - {series: 'trainready_taints_held_back{check="c",pod="new"}', values: _x13 2x7 0x10}
+    promql_expr_test:
+      - expr: min_over_time((count(ALERTS{alertname="TrainreadyTaintsHeldBack",alertstate="firing"}) or vector(0))[12m:1m])
+        eval_time: 20m
+        exp_samples: [{labels: '{}', value: 1}]
+      - {expr: 'ALERTS{alertname="TrainreadyTaintsHeldBack"}', eval_time: 28m, exp_samples: []}
+
   - name: every other trouble
     interval: 1m
     input_series:

@@ -1,0 +1,21 @@
+"""What only another tool's run would show wrong in the shipped YAML."""
+
+import pytest
+
+from e2e.tools import shipped
+
+
+@pytest.mark.parametrize("path", ["manifests/gate/policy.yaml", "examples/pipeline/rbac.yaml"])
+def test_a_policy_leaves_no_default_inside_its_atomic_list(path):
+    """The API server would fill it in, and every later apply would take that for drift."""
+    (policy,) = (body for body in shipped(path) if body["kind"] == "ValidatingAdmissionPolicy")
+    assert all("scope" in rule for rule in policy["spec"]["matchConstraints"]["resourceRules"])
+
+
+def test_tests_share_no_quota_with_the_jobs_that_wait_for_them():
+    specs = {
+        (o["kind"], o["metadata"]["name"]): o["spec"] for o in shipped("examples/gates/kueue-queues.yaml")
+    }
+    assert (
+        "admissionChecksStrategy" not in specs["ClusterQueue", specs["LocalQueue", "tests"]["clusterQueue"]]
+    )
