@@ -16,7 +16,7 @@ from pathlib import Path
 from e2e.lab import Lab, fault
 
 NODE_BYTES = 25_000
-IDLE_SECONDS = 45
+IDLE_SECONDS = 30
 READS = ("get", "list", "watch")
 
 

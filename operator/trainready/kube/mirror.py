@@ -39,15 +39,18 @@ class Mirror(Generic[T]):
         self._client, self._kind, self._namespace, self._query = client, kind, namespace, query
         self._keep, self._changed = keep, changed
         self._written: dict[str, int] = {}
+        self._reached = 0
         self.items: dict[str, T] = {}
         self.synced = asyncio.Event()
         """Set while the watch is believed to be live."""
 
     def absorb(self, body: Json) -> None:
         """Take in a reply to our own request, so that the next decision does not wait for the watch."""
-        key = key_of(body)
-        self._written[key] = int(body["metadata"]["resourceVersion"])
-        self._store(key, self._keep(body))
+        key, version = key_of(body), int(body["metadata"]["resourceVersion"])
+        # The watch can overtake a reply, and has then told of this change and perhaps of later ones.
+        if version > max(self._reached, self._written.get(key, 0)):
+            self._written[key] = version
+            self._store(key, self._keep(body))
 
     def forget(self, key: str) -> None:
         self._written.pop(key, None)
@@ -72,6 +75,7 @@ class Mirror(Generic[T]):
         missing, version = set(self.items), ""
         async for page in self._client.pages(self._kind, self._namespace, **self._query):
             version = page["metadata"]["resourceVersion"]
+            self._reached = int(version)
             for body in page["items"] or ():
                 missing.discard(key_of(body))
                 self._observe(body)
@@ -90,6 +94,7 @@ class Mirror(Generic[T]):
                     self._kind, version, self._namespace, **self._query
                 ):
                     version, delay = body["metadata"]["resourceVersion"], 0.1
+                    self._reached = int(version)
                     if event == "DELETED":
                         self.forget(key_of(body))
                     elif event != "BOOKMARK":

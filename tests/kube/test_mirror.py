@@ -1,0 +1,57 @@
+"""Replies and watch events arrive in any order, and the mirror must end with the newest state."""
+
+import asyncio
+
+import pytest
+
+from trainready.kube import ApiError, Mirror
+from trainready.kube.kinds import PODS
+
+
+def pod(version, phase, name="a"):
+    return {"metadata": {"name": name, "resourceVersion": str(version)}, "phase": phase}
+
+
+def play(*script, lists=((1, []),)):
+    """Each line is a watch event, a REPLY to our own request, or the watch EXPIRED. Gives the final items."""
+    lines, lists = iter(script), iter(lists)
+
+    class Server:
+        async def pages(self, *_, **__):
+            version, items = next(lists)
+            yield {"metadata": {"resourceVersion": str(version)}, "items": items}
+
+        async def watch(self, *_, **__):
+            for event, body in lines:
+                if event == "EXPIRED":
+                    raise ApiError(410, "too old")
+                if event == "REPLY":
+                    mirror.absorb(body)
+                else:
+                    yield event, body
+            raise EOFError
+
+    mirror = Mirror(Server(), PODS, lambda body: body["phase"], lambda old, new: None)
+    with pytest.raises(EOFError):
+        asyncio.run(mirror.run())
+    return mirror.items
+
+
+def test_a_reply_counts_before_the_watch_has_caught_up():
+    assert play(("REPLY", pod(5, "Running")), ("ADDED", pod(3, "Pending"))) == {"a": "Running"}
+
+
+def test_a_late_reply_does_not_undo_what_the_watch_has_shown():
+    events = ("ADDED", pod(3, "Pending")), ("MODIFIED", pod(4, "Succeeded"))
+    assert play(*events, ("REPLY", pod(3, "Pending"))) == {"a": "Succeeded"}
+
+
+def test_a_late_reply_does_not_bring_back_what_was_deleted():
+    assert (
+        play(("ADDED", pod(3, "Pending")), ("DELETED", pod(4, "Pending")), ("REPLY", pod(3, "Pending"))) == {}
+    )
+
+
+def test_what_vanished_while_the_watch_was_broken_is_forgotten():
+    lists = (2, [pod(1, "Running"), pod(2, "Running", "b")]), (9, [pod(8, "Failed", "b")])
+    assert play(("EXPIRED", None), lists=lists) == {"b": "Failed"}
