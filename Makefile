@@ -20,7 +20,7 @@ demo: $(READY) ## run the operator on a simulated fleet; ARGS=--keep leaves it u
 	@$(BIN)/trainready demo $(ARGS)
 
 test: $(READY) ## run every test but the two lanes below; ARGS goes to pytest
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadgroup $(ARGS)
 
 e2e-vm: $(READY) ## test on a real kubelet and Soft-RoCE in QEMU; needs root; ARGS goes to pytest
 	$(BIN)/python -m lanes.vm $(BIN)/python -m pytest -v lanes $(ARGS)
