@@ -123,6 +123,13 @@ def test_a_faulty_switch_fences_its_block(size, kind):
         assert outcome.fenced == world.inside("block-1"), seed
 
 
+@pytest.mark.parametrize("chance", [0.5, 0.8])
+def test_a_switch_that_is_slow_at_times_gets_no_node_behind_it_convicted(chance):
+    for seed in seeds(30):
+        world = World.of(24, 8, seed=seed, bad_switches={"block-0": Fault(0.5, (1,), chance)})
+        assert not Check(world, group_size=2 + seed % 7).run().convicted, seed
+
+
 def test_two_slow_nics_on_one_rail_of_a_small_block_are_not_its_switch():
     for seed in seeds(25):
         world = World.of(16, 4, seed=seed)

@@ -53,7 +53,10 @@ def _node_blames(evidence: Evidence, suspects: Sequence[str]) -> Iterator[Blame]
         # Failing by itself stands in for a partner, but only where there was none to be had.
         if not evidence.enough(name) and not (fails_alone and len(accusations) >= len(evidence.cleared)):
             return False
-        if any(map(evidence.is_local, accusations)):
+        at_home = sum(map(evidence.is_local, accusations))
+        if len(_unsteady_mates(evidence, name)) > at_home:
+            return False
+        if at_home:
             return True
         # With no good node in its block, a slow switch there would look just the same.
         if block is not None and sizes[block] > 1 and block not in passing:
@@ -68,6 +71,17 @@ def _node_blames(evidence: Evidence, suspects: Sequence[str]) -> Iterator[Blame]
             yield Blame(Cause.NODE, (name,), tuple(accused[name]), blocks, common_rails(accused[name]))
         elif name not in behind_a_switch and (failed := _failures_of_its_own(evidence, name, convicted)):
             yield Blame(Cause.NODE_OR_SWITCH, (name,), tuple(failed), blocks, steady_rails(failed))
+
+
+def _unsteady_mates(evidence: Evidence, name: str) -> set[str]:
+    """Block mates that are fast at times, yet failed beside it and alone, as under an unsteady switch."""
+    return {
+        mate
+        for result in evidence.pairs(name)
+        if evidence.is_local(result)
+        and evidence.looped(mate := result.partner_of(name)) is False
+        and (result.good or mate in evidence.cleared)
+    }
 
 
 def _failures_of_its_own(evidence: Evidence, name: str, convicted: set[str]) -> list[Result]:
