@@ -67,7 +67,9 @@ class Proxy:
             self.writes.append(request.path)
             if self.before_write:
                 self.before_write(request.path)
-        headers = self.upstream.headers | {"Content-Type": request.headers.get("Content-Type", "application/json")}
+        headers = self.upstream.headers | {
+            "Content-Type": request.headers.get("Content-Type", "application/json")
+        }
         url, silences = self.upstream.server + request.path_qs, self._silences
         async with self._session.request(
             request.method, url, data=await request.read(), headers=headers
