@@ -66,7 +66,8 @@ def declared(container: Json) -> Variables:
 
 def _words(given: Sequence[str], depth: int = 0) -> Iterator[str]:
     """Arguments, with each script among them taken apart. A line feed stands between two commands."""
-    for before, word in pairwise(["", *given]):
+    for before, whole in pairwise(["", *given]):
+        word = re.sub(r"^\w+\+?=(?=-x\s)", "", whole)  # Options that are gathered in a variable.
         one_value = before == "-x" and _ASSIGNMENT.match(word)
         nested = depth == 0 or re.search(r"(?:^|\s)-x\s", word) or re.fullmatch(r"-[a-z]*c", before)
         if one_value or not nested or depth > _MAX_QUOTING or not re.search(r"\s", word):
