@@ -131,3 +131,17 @@ def test_deleting_a_check_during_a_run_leaves_nothing(lab):
 
     lab.wait("the pods to go", lambda: not lab.leftovers())
     assert lab.api.items(REPORTS) == []
+
+
+@pytest.mark.exhaustive
+def test_no_job_times_out_behind_an_mpi_operator_at_five_requests_a_second(own_lab):
+    """Creating every job at once would keep the last ones waiting for longer than the timeout."""
+    own_lab.start(nodes=96, mpiOperatorQps=5)
+    own_lab.use_operator()
+    own_lab.create(nccl={"groupSize": 2, "timeout": "90s"})
+
+    status = own_lab.wait(
+        "the run", lambda: (s := own_lab.status()).get("lastRun") and s, seconds=900, poll=1
+    )
+
+    assert (status["nodes"]["healthy"], status["lastRun"]["rounds"], status["findings"]) == (96, 1, [])

@@ -6,6 +6,7 @@ from dataclasses import replace
 from tests.engine.paper import Paper, gpu
 from trainready.api.report import NodeFinding
 from trainready.api.trial import RailReading
+from trainready.engine import launch
 from trainready.engine.stored import report_name, report_object
 from trainready.findings import Reason, finding
 
@@ -52,3 +53,24 @@ def test_the_status_of_a_large_broken_fleet_fits_32_kib():
 def test_report_names_are_distinct_and_valid():
     assert report_name("a-b", "c") != report_name("a", "b-c")
     assert len(report_name("c" * 63, "n" * 253)) <= 253
+
+
+def test_work_in_flight_is_bounded_and_a_round_is_finished_batch_by_batch(monkeypatch):
+    monkeypatch.setattr(launch, "MAX_PROBES", 4)
+    monkeypatch.setattr(launch, "MAX_STARTING_WORKERS", 2)
+    paper, most = Paper(16, nccl={"groupSize": 2}), {}
+
+    def count(_):
+        for live in paper.live.values():
+            starting = sum(len(other.task.nodes) for other in paper.live.values() if not other.pods)
+            most[live.task.is_job] = max(most.get(live.task.is_job, 0), starting)
+
+    paper.watchers.append(count)
+    paper.wait(seconds=0)
+
+    assert most == {False: 4, True: 2}
+    assert (paper.status.nodes.healthy, paper.status.last_run.rounds, paper.status.last_run.mpi_jobs) == (
+        16,
+        1,
+        8,
+    )

@@ -10,25 +10,18 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
 from trainready.api.report import Verdict
-from trainready.api.status import Run, Stage
+from trainready.api.status import Run
 from trainready.cli.run_request import Result, Tell
 from trainready.findings import Finding, Severity, one_line
-
-_DOING = {
-    Stage.HOST_PROBE: "Probing hosts",
-    Stage.POD_PROBE: "Probing pods",
-    Stage.TRIALS: "NCCL tests, round {round}",
-    Stage.FLEET_WIDE: "NCCL test over all nodes",
-    Stage.COUNTERS: "Reading error counters",
-}
+from trainready.report.words import activity
 
 
 def _doing(run: Run | None, ours: bool) -> tuple[str, str]:
     if run is None:
         return "Waiting for the operator", ""
-    doing = _DOING[run.stage].format(round=run.round)
+    doing = activity(run)
     count = f"{run.done}/{run.total} nodes" if run.total else ""
-    return doing if ours else f"Waiting for an earlier run ({doing})", count
+    return doing[0].upper() + doing[1:] if ours else f"Waiting for an earlier run ({doing})", count
 
 
 @contextmanager

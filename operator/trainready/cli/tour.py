@@ -19,6 +19,8 @@ from rich.text import Text
 from trainready.api.names import RUN_ANNOTATION, TaintKeys
 from trainready.api.request import request_for
 from trainready.api.shipped import shipped
+from trainready.api.status import Run
+from trainready.report.words import activity, doing
 from trainready.sim import SimError
 
 NODES = 32
@@ -37,13 +39,6 @@ REPAIRED = "LinkSpeedLow"
 POLL_SECONDS = 0.25
 DOWNLOAD_SECONDS = 900
 RUN_SECONDS = 300
-
-_STAGES = {
-    "HostProbe": "reading ports, counters and GPUs on every node",
-    "PodProbe": "checking what a training pod really gets",
-    "Trials": "running nccl-tests",
-    "Counters": "reading the error counters again, after load",
-}
 
 
 class _Tour:
@@ -125,13 +120,11 @@ class _Tour:
 
             def look() -> object:
                 status = self.status()
-                if (run := status.get("run")) and run["total"]:
-                    doing = _STAGES.get(run["stage"], run["stage"])
-                    doing += f", round {run['round']}" if run["stage"] == "Trials" else ""
-                    spinner.update(f"{doing}: {run['done']} of {run['total']} nodes")
-                    if doing not in shown:
-                        shown.add(doing)
-                        self.say(f"{time.monotonic() - started:4.0f} s  {doing}")
+                if "run" in status and (run := Run.model_validate(status["run"])).total:
+                    spinner.update(doing(run))
+                    if activity(run) not in shown:
+                        shown.add(activity(run))
+                        self.say(f"{time.monotonic() - started:4.0f} s  {activity(run)}")
                 return finished(status)
 
             self.wait("the run to finish", look, RUN_SECONDS)

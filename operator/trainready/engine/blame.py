@@ -74,9 +74,7 @@ def _describe(trials: Trials, blame: Blame, name: str) -> NodeFinding:
     device = ",".join(entry.nic for entry in entries if entry.rail in blame.rails and entry.nic) or None
     rails = _rail_clause(trials, blame, device)
     partners = _listed(sorted({other for result in blame.evidence for other in result.members} - {name}))
-    place = (
-        f"block {blame.blocks[0]}" if blame.blocks else f"{len(blame.nodes)} nodes ({_listed(blame.nodes)})"
-    )
+    place = blame.blocks[0] if blame.blocks else f"{len(blame.nodes)} nodes ({_listed(blame.nodes)})"
     of_a_node = Reason.NCCL_FAILED if blame.crashed else Reason.BUS_BANDWIDTH_LOW
     of_a_switch = Reason.RAIL_DOWN if blame.crashed else Reason.RAIL_SLOW
     lacking = "too few idle partners" if blame.blocks or len(trials.subjects) < 3 else "no block labels"

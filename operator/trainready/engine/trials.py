@@ -15,7 +15,7 @@ from trainready.engine.pools import Pool
 from trainready.engine.probes import may_go_on, progress_in
 from trainready.facts.layout import Rail
 from trainready.findings import Assessment, Reason
-from trainready.rig.steps import Plan
+from trainready.rig.steps import Plan, separable
 from trainready.rules.floors import READINGS_FOR_A_MEDIAN, Floors, derive_floors
 from trainready.rules.trials import assess_trials, levels, looped, slow_rails, tally
 
@@ -213,10 +213,6 @@ class Trials:
 
     def plan(self, group: search.Group) -> Plan:
         across = self.crosses_blocks(group.members)
-        # CUDA numbers only the GPUs that a pod has, and Libfabric picks a GPU's NICs by itself.
-        rails = [rail for rail in self.rails if rail.gpu is not None and rail.pci_address]
-        if self.pool.layout.fabric == "EFA":
-            rails = list({rail.gpu: rail for rail in reversed(rails)}.values())[::-1]
         collectives = self.pool.spec.nccl.collectives
         return Plan(
             purpose=group.purpose,
@@ -225,6 +221,6 @@ class Trials:
             ring_floors={c: self.floors.together(c, across_blocks=across) for c in collectives},
             node_floor=self.floors.node,
             rail_floor=self.floors.rail,
-            rails=rails if self.pool.gpus == self.pool.layout.gpus else (),
+            rails=separable(self.rails, self.pool.layout, self.pool.gpus),
             stress=group.stress,
         )

@@ -14,7 +14,7 @@ from trainready.report.case import Case
 from trainready.report.words import ranges
 from trainready.rig.job import ROLE_LABEL, mpi_job
 from trainready.rig.pods import host_probe, pod_probe
-from trainready.rig.steps import Plan
+from trainready.rig.steps import Plan, separable
 from trainready.rig.task import TASK_LABEL, Json, Task
 from trainready.rules.floors import derive_floors
 
@@ -75,9 +75,6 @@ def _plan(case: Case, report: ReportStatus, pool: Pool) -> Plan:
     nodes = test.members if test else (case.node.name,)
     ring_floors = {c: floors.together(c, across_blocks=True) for c in pool.spec.nccl.collectives}
     ring_floors |= {c: test.floor for c in ring_floors if test and test.floor and test.step == c}
-    rails = [rail for rail in rails if rail.gpu is not None and rail.pci_address]
-    if pool.layout.fabric == "EFA":
-        rails = list({rail.gpu: rail for rail in reversed(rails)}.values())[::-1]
     return Plan(
         purpose={1: Purpose.LOOPBACK, 2: Purpose.PAIR}.get(len(nodes), Purpose.SCREEN),
         nodes=nodes,
@@ -85,7 +82,7 @@ def _plan(case: Case, report: ReportStatus, pool: Pool) -> Plan:
         ring_floors=ring_floors,
         node_floor=report.measurements.expected_node_bus_bandwidth or floors.node,
         rail_floor=floors.rail,
-        rails=rails if pool.gpus == pool.layout.gpus else (),
+        rails=separable(rails, pool.layout, pool.gpus),
         stress=any(test.outcome == "Unsteady" for test in failed),
     )
 

@@ -39,10 +39,12 @@ def absolute(moment: datetime | None) -> str:
     return moment.astimezone(UTC).strftime("%Y-%m-%d %H:%M UTC") if moment else "never"
 
 
+def activity(run: Run) -> str:
+    return _DOING[run.stage].format(round=run.round)
+
+
 def doing(run: Run) -> str:
-    return _DOING[run.stage].format(round=run.round) + (
-        f", {run.done}/{run.total} nodes" if run.total else ""
-    )
+    return activity(run) + (f", {run.done}/{run.total} nodes" if run.total else "")
 
 
 def natural(name: str) -> list[tuple[int, str]]:

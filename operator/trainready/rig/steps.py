@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from trainready.api.spec import Collective
 from trainready.api.trial import Purpose
-from trainready.facts.layout import Rail
+from trainready.facts.layout import Layout, Rail
 
 PROGRAMS = {
     Collective.ALL_REDUCE: "all_reduce_perf",
@@ -40,6 +40,16 @@ class Plan:
     rails: Sequence[Rail] = ()
     """The rails that can be tried one at a time."""
     stress: bool = False
+
+
+def separable(rails: Sequence[Rail], layout: Layout, gpus: int) -> Sequence[Rail]:
+    """CUDA numbers only the GPUs that a pod has, and on EFA, Libfabric picks a GPU's NICs by itself."""
+    placed = [rail for rail in rails if rail.gpu is not None and rail.pci_address and gpus == layout.gpus]
+    return (
+        list({rail.gpu: rail for rail in reversed(placed)}.values())[::-1]
+        if layout.fabric == "EFA"
+        else placed
+    )
 
 
 def _step(
