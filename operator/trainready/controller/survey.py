@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator
 from trainready.api.spec import CheckSpec
 from trainready.engine.state import Survey
 from trainready.facts.host import Kubelet
+from trainready.facts.resources import RESOURCE_NAME_ANNOTATION
 from trainready.kube import ApiError, Client, Json, Kind, kinds
 from trainready.rig.task import Rig
 from trainready.rig.template import cut_down, default_template
@@ -14,7 +15,6 @@ from trainready.rules.template import references
 NVIDIA_RUNTIME_CLASS = "nvidia"
 MAX_DAEMON_SETS_NAMED = 5
 
-_RESOURCE_ANNOTATION = "k8s.v1.cni.cncf.io/resourceName"
 _NEEDED_FOR_REPAIR = re.compile(r"nvidia|gpu|dcgm|mofed|doca|rdma|sriov|multus|dranet|(^|-)efa(-|$)")
 _KINDS = {
     "ConfigMap": kinds.CONFIG_MAPS,
@@ -77,7 +77,7 @@ async def take_survey(client: Client, rig: Rig, spec: CheckSpec, run: str | None
         run=run,
         serves_mpi_jobs=await client.serves(kinds.MPI_JOBS),
         attachments={
-            _key(attachment): (attachment["metadata"].get("annotations") or {}).get(_RESOURCE_ANNOTATION)
+            _key(attachment): (attachment["metadata"].get("annotations") or {}).get(RESOURCE_NAME_ANNOTATION)
             async for attachment in _optional(client, kinds.ATTACHMENTS)
         },
         missing=tuple(missing),

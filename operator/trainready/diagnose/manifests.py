@@ -11,7 +11,7 @@ from trainready.diagnose.held import Held
 from trainready.diagnose.yaml_objects import objects
 from trainready.facts.jobs import KINDS, RUNTIMES, Job, Role, line_of, read_job, runtime_name
 from trainready.facts.layout import Layout, Rail
-from trainready.facts.resources import EFA_RESOURCE
+from trainready.facts.resources import EFA_RESOURCE, RESOURCE_NAME_ANNOTATION
 from trainready.facts.template import Json, Template, mapping, mappings
 from trainready.findings import Finding, Reason, Severity, finding
 from trainready.rules.evidence import counted
@@ -22,7 +22,6 @@ from trainready.rules.template import ATTACHMENT, Surroundings, assess_template,
 MAX_CHARACTERS = 4 * 2**20
 
 _KIND = re.compile(rf"kind\"?: *[\"']?(?:{'|'.join((*KINDS, ATTACHMENT))})\b")
-_RESOURCE_ANNOTATION = "k8s.v1.cni.cncf.io/resourceName"
 _USUAL_GPUS = 8
 _BETWEEN_NODES = (Reason.RDMA_NOT_REQUESTED, Reason.SOCKET_FALLBACK, Reason.GDR_OFF, Reason.NICS_UNUSED)
 _FIELDS = {
@@ -95,7 +94,7 @@ def _judge_all(documents: Sequence[Document[Manifest]], context: Context) -> Ite
                 if resource
                 else None
                 for about in networks
-                for resource in [mapping(about.get("annotations")).get(_RESOURCE_ANNOTATION)]
+                for resource in [mapping(about.get("annotations")).get(RESOURCE_NAME_ANNOTATION)]
             }
             for role in job.roles:
                 for found in _role(job, _with_exports(role, job), attachments, context.hints):

@@ -85,7 +85,7 @@ def _ready(
         left = f"{remediation.refused[0]} fails, and the API server refuses its taint"
         return "False", Reason.NODE_NOT_MARKED.value, f"{counts}; {left}"
     if remediation.held_back:
-        left = f"{len(remediation.held_back)} failing nodes stay schedulable"
+        left = f"{len(remediation.held_back)} failing and still schedulable"
         return (
             "False",
             "TaintBudgetExceeded",

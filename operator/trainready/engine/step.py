@@ -100,8 +100,9 @@ def _advance(spec: CheckSpec, state: State, run: Run, launch: Launch, now: datet
     """The stage or round is complete. Reports are written before the status that moves on from them."""
     status = state.check.status
     fresh = run.but(done=0, total=0)
-    if run.stage is Stage.TRIALS and launch.done:
-        return Decision([[SaveStatus(status.but(run=fresh.but(round=run.round + 1)))]], now, state.review_at)
+    following = fresh.but(round=run.round + 1)
+    if run.stage is Stage.TRIALS and launch.done and not launch_jobs(spec, state, following, now).complete:
+        return Decision([[SaveStatus(status.but(run=following))]], now, state.review_at)
 
     judged = _judge(spec, state, run, now)
     active = any(
@@ -111,7 +112,7 @@ def _advance(spec: CheckSpec, state: State, run: Run, launch: Launch, now: datet
         stage = _STAGES[_STAGES.index(run.stage) + 1]
         if stage is Stage.FLEET_WIDE and not spec.nccl.fleet_wide:
             stage = Stage.COUNTERS
-        following = fresh.but(stage=stage, round=max(run.round, stage is Stage.TRIALS))
+        following = fresh.but(stage=stage, round=run.round + (stage in _JOB_STAGES))
         return _settle(spec, state, status.but(run=following), judged, now)
 
     judged |= close_run(state, run, {**state.reports, **judged}, now)

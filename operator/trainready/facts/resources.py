@@ -7,6 +7,7 @@ from typing import Any
 GPU_RESOURCE = "nvidia.com/gpu"
 EFA_RESOURCE = "vpc.amazonaws.com/efa"
 NETWORKS_ANNOTATION = "k8s.v1.cni.cncf.io/networks"
+RESOURCE_NAME_ANNOTATION = "k8s.v1.cni.cncf.io/resourceName"
 
 _RDMA_NAME = re.compile(r"rdma|roce|infiniband|sriov|mlnx|mellanox|hostdev|(^|[/_.-])(ib|efa)\d*($|[_.-])")
 _QUANTITY = re.compile(r"(\d+(?:\.\d*)?(?:[eE][+-]?\d{1,2})?)(m|[kMGTPE]|[KMGTPE]i)?")

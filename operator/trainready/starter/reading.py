@@ -10,6 +10,7 @@ from trainready.diagnose.sources import READ_ERRORS, STDIN, Source, explain, sou
 from trainready.diagnose.text import decode
 from trainready.diagnose.yaml_objects import objects
 from trainready.engine.node import node_of
+from trainready.facts.resources import RESOURCE_NAME_ANNOTATION
 from trainready.facts.template import Json
 from trainready.starter.cluster import Cluster
 
@@ -18,7 +19,6 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_RESOURCE_ANNOTATION = "k8s.v1.cni.cncf.io/resourceName"
 _FORBIDDEN = 403
 
 
@@ -72,7 +72,9 @@ async def read_cluster(client: "Client") -> Cluster:
             return {}
         found = [item["metadata"] async for item in client.items(kinds.ATTACHMENTS)]
         return {
-            f"{about['namespace']}/{about['name']}": about.get("annotations", {}).get(_RESOURCE_ANNOTATION)
+            f"{about['namespace']}/{about['name']}": about.get("annotations", {}).get(
+                RESOURCE_NAME_ANNOTATION
+            )
             for about in found
         }
 
