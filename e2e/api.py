@@ -3,6 +3,7 @@
 import base64
 import json
 import ssl
+import threading
 
 import urllib3
 import yaml
@@ -29,7 +30,8 @@ class Api:
             cadata=base64.b64decode(cluster["certificate-authority-data"]).decode()
         )
         self.headers = {"Authorization": f"Bearer {config['users'][0]['user']['token']}"}
-        self.pool = urllib3.PoolManager(ssl_context=self.tls, retries=False, timeout=60)
+        self.pool = urllib3.PoolManager(ssl_context=self.tls, retries=False, timeout=60, maxsize=8)
+        self.recordings = []
 
     def request(self, method, path, body=None, content_type="application/json"):
         headers = self.headers | {"Content-Type": content_type}
@@ -71,13 +73,42 @@ class Api:
             if refusal.status != 404:
                 raise
 
-    def history(self, path, version):
-        """Every change to a collection since `version`, as (type, object). Nothing in between is missed."""
-        query = f"?watch=1&timeoutSeconds=1&resourceVersion={version}"
-        response = self.pool.request("GET", self.server + path + query, headers=self.headers)
-        events = [json.loads(line) for line in response.data.splitlines()]
-        assert all(event["type"] != "ERROR" for event in events), events[-1]
-        return [(event["type"], event["object"]) for event in events]
+    def record(self, path):
+        self.recordings.append(Recording(self, path))
+        return self.recordings[-1]
 
-    def version(self, path):
-        return self.get(f"{path}?limit=1")["metadata"]["resourceVersion"]
+
+class Recording:
+    """Every change to a collection from now on. The server keeps too little history to ask afterwards."""
+
+    def __init__(self, api, path):
+        self._api, self._path, self._events, self._error = api, path, [], None
+        self._version = api.get(f"{path}?limit=1")["metadata"]["resourceVersion"]
+        self.stop = threading.Event()
+        self._thread = threading.Thread(target=self._follow, daemon=True)
+        self._thread.start()
+
+    def _follow(self):
+        api, last = self._api, False
+        while not (last or self._error):
+            last = self.stop.is_set()
+            query = f"?watch=1&timeoutSeconds=1&allowWatchBookmarks=true&resourceVersion={self._version}"
+            try:
+                response = api.pool.request("GET", api.server + self._path + query, headers=api.headers)
+            except urllib3.exceptions.HTTPError as error:
+                self._error = error
+                return
+            for event in map(json.loads, response.data.splitlines()):
+                if event.get("type", "ERROR") == "ERROR":
+                    self._error = event
+                    return
+                self._version = event["object"]["metadata"]["resourceVersion"]
+                if event["type"] != "BOOKMARK":
+                    self._events.append((event["type"], event["object"]))
+
+    def events(self):
+        """Ends the recording, and gives it as (type, object)."""
+        self.stop.set()
+        self._thread.join()
+        assert self._error is None
+        return self._events

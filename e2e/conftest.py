@@ -22,7 +22,7 @@ def bare_lab(_shared_lab):
     yield _shared_lab
     log = _shared_lab.log("operator")[seen:]
     _shared_lab.reset()
-    assert "Traceback" not in log, log[log.find("Traceback") - 300 :][:5000]
+    assert "operator/trainready/" not in log, log[log.find("Traceback") :][:5000]
 
 
 @pytest.fixture

@@ -130,6 +130,8 @@ class Lab:
 
     def reset(self):
         """No checks and no nodes, whatever the last test left."""
+        while self.api.recordings:
+            self.api.recordings.pop().stop.set()
         for check in self.api.items(CHECKS):
             path = f"{CHECKS}/{check['metadata']['name']}"
             if self.operator is None or self.operator.poll() is not None:

@@ -23,9 +23,7 @@ class Ordeal:
         lab.create(nccl={"groupSize": 3}, minHealthy=4, remediation={"maxTainted": BUDGET})
 
     def mark(self):
-        self.versions = {
-            path: self.lab.api.version(path) for path in (NODES, OUR_PODS, MPI_JOBS, REPORTS, CHECKS)
-        }
+        self.recordings = {path: self.lab.api.record(path) for path in (NODES, OUR_PODS, MPI_JOBS)}
 
     def progress(self):
         """Grows with each write to the check or its reports."""
@@ -44,14 +42,14 @@ class Ordeal:
         assert ready["reason"] == "TaintBudgetExceeded"
 
         tainted = set()
-        for _, node in lab.api.history(NODES, self.versions[NODES]):
+        for _, node in self.recordings[NODES].events():
             has_ours = any(
                 taint["key"].startswith("trainready.io/") for taint in node["spec"].get("taints", ())
             )
             (tainted.add if has_ours else tainted.discard)(node["metadata"]["name"])
             assert tainted <= FAULTY and len(tainted) <= BUDGET
         for path in (OUR_PODS, MPI_JOBS) if nothing_repeated else ():
-            events = lab.api.history(path, self.versions[path])
+            events = self.recordings[path].events()
             made = Counter(item["metadata"]["name"] for kind, item in events if kind == "ADDED")
             assert set(made.values()) == {1}, made.most_common(3)
         lab.wait("the pods and MPIJobs to go", lambda: not lab.leftovers())

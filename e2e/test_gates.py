@@ -224,10 +224,10 @@ def test_uninstalling_with_both_gates_closed_leaves_nothing_blocked(lab, kueue):
     lab.create("h100")
     answer_by_hand(lab, "h100", "True", "a pass that nothing supports any more")
     workloads = waiting.path.rpartition("/")[0]
-    before = lab.api.version(workloads)
+    before = lab.api.record(workloads)
     lab.use_operator()  # Kueue was there first this time.
     entry(lab, waiting, "Pending", "matches no node")
-    entries = [e for _, seen in lab.api.history(workloads, before) for e in seen["status"]["admissionChecks"]]
+    entries = [e for _, seen in before.events() for e in seen["status"]["admissionChecks"]]
     assert {e["state"] for e in entries} == {"Pending"}
     lab.wait("a refusal", lambda: refusal(lab))
 

@@ -76,7 +76,7 @@ def test_flux_and_argo_cd_read_a_check_rightly(bare_lab, kstatus, needs_program)
     lab, lua = bare_lab, needs_program("lua5.1", "lua5.1")
     lab.stop_operator()
     lab.set_fleet(nodes=2)
-    start = lab.api.version(CHECKS)
+    start = lab.api.record(CHECKS)
 
     assert "InProgress" in kstatus("1s", minHealthy=2).stderr
     lab.use_operator()
@@ -88,7 +88,7 @@ def test_flux_and_argo_cd_read_a_check_rightly(bare_lab, kstatus, needs_program)
     lab.run_again("h100")
     assert "Failed" in kstatus("20s", minHealthy=2).stderr
 
-    states = [check for _, check in lab.api.history(CHECKS, start)]
+    states = [check for _, check in start.events()]
     health = [argo_health(lua, check) for check in states]
     assert [status for status, _ in groupby(s for s, _ in health)] == ["Progressing", "Healthy", "Degraded"]
     assert "LinkDown" in health[-1][1]

@@ -221,7 +221,7 @@ def test_a_policy_that_rejects_the_pod_everywhere_is_a_finding_and_not_a_hang(la
 
 def test_a_running_pod_that_is_misaligned_is_named(lab):
     lab.set_fleet(nodes=3, misaligned=[gpu(1)])
-    seen = lab.api.version(OUR_PODS)
+    seen = lab.api.record(OUR_PODS)
 
     assert lab.run()["status"] == "True"
 
@@ -232,11 +232,7 @@ def test_a_running_pod_that_is_misaligned_is_named(lab):
         "Workload",
     )
     assert finding["workloads"] == [f"default/train-{gpu(1)}"] and lab.verdicts()[gpu(1)] == "Untested"
-    there = {
-        pod["metadata"]["name"]
-        for _, pod in lab.api.history(OUR_PODS, seen)
-        if pod["spec"].get("nodeName") == gpu(1)
-    }
+    there = {pod["metadata"]["name"] for _, pod in seen.events() if pod["spec"].get("nodeName") == gpu(1)}
     assert [name.partition("-")[0] for name in there] == ["host"]
 
 

@@ -81,18 +81,18 @@ def test_each_fault_taints_its_node_until_it_is_repaired_or_the_check_deleted(la
 
 def test_tests_run_pinned_at_low_priority_and_owned_by_the_check(lab):
     lab.set_fleet(nodes=2)
-    pods, jobs = lab.api.version(OUR_PODS), lab.api.version(MPI_JOBS)
+    pods, jobs = lab.api.record(OUR_PODS), lab.api.record(MPI_JOBS)
 
     lab.run()
 
-    made = [pod for kind, pod in lab.api.history(OUR_PODS, pods) if kind == "ADDED"]
+    made = [pod for kind, pod in pods.events() if kind == "ADDED"]
     assert len(made) == 2 * 3 + 2 + 1
     for pod in made:
         assert pod["spec"]["priority"] < -10 and pod["spec"]["preemptionPolicy"] == "Never"
         assert pod["spec"]["automountServiceAccountToken"] is False
         assert pod["metadata"]["labels"]["trainready.io/check"] == "check"
         assert "nodeAffinity" in pod["spec"]["affinity"]
-    (job,) = [job for kind, job in lab.api.history(MPI_JOBS, jobs) if kind == "ADDED"]
+    (job,) = [job for kind, job in jobs.events() if kind == "ADDED"]
     assert job["metadata"]["ownerReferences"][0]["uid"] == lab.api.get(f"{CHECKS}/check")["metadata"]["uid"]
     worker = job["spec"]["mpiReplicaSpecs"]["Worker"]["template"]["spec"]["containers"][0]
     assert worker["resources"]["limits"] == {"nvidia.com/gpu": 8, "rdma/ib": 8}

@@ -30,12 +30,12 @@ def test_new_nodes_stay_unverified_until_they_pass(lab):
 
 def test_two_checks_share_a_taint_and_never_test_one_node_at_once(lab):
     lab.set_fleet(nodes=3, faults=BROKEN, podSeconds=0.3)
-    seen = lab.api.version(OUR_PODS)
+    seen = lab.api.record(OUR_PODS)
     for name in "ab":
         lab.create(name)
     assert lab.answer("a")["status"] == lab.answer("b")["status"] == "True"
 
-    for _, pod in lab.api.history(OUR_PODS, seen):
+    for _, pod in seen.events():
         assert all(
             condition.get("reason") != "Unschedulable" for condition in pod["status"].get("conditions", ())
         )

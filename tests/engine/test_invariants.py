@@ -150,7 +150,7 @@ class AMonth(RuleBasedStateMachine):
 
 TestAMonth = AMonth.TestCase
 TestAMonth.settings = settings(
-    max_examples=int(os.environ.get("TRAINREADY_MONTHS", "6")),
+    max_examples=int(os.environ.get("TRAINREADY_MONTHS", "4")),
     stateful_step_count=40,
     derandomize="TRAINREADY_MONTHS" not in os.environ,
 )

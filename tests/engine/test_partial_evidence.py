@@ -128,3 +128,11 @@ def test_a_node_that_cannot_be_patched_holds_up_no_other():
 
     assert list(paper.wait(seconds=0).taints()) == [gpu(2)] and paper.ready == ("False", "NodeNotMarked")
     assert any("denied by policy" in finding.message for finding in paper.status.findings)
+
+
+def test_the_only_partner_of_a_faulty_node_passes_by_itself():
+    faults = [
+        {"kind": "gdr-off", "node": gpu(1)},
+        {"kind": "nic-slow", "node": gpu(1), "rail": 0, "factor": 0.5},
+    ]
+    assert Paper(2, faults, **ANY).wait(seconds=0).verdicts == {gpu(0): "Healthy", gpu(1): "Unhealthy"}

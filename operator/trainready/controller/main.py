@@ -13,7 +13,7 @@ from trainready.controller.endpoints import Endpoints
 from trainready.controller.gates import Gates
 from trainready.controller.handlers import KopfStopped, run_kopf
 from trainready.controller.lease import Lease, LeaseLost
-from trainready.controller.racing import until_one_ends
+from trainready.controller.racing import GRACE_SECONDS, until_one_ends
 from trainready.controller.settings import Settings
 from trainready.kube import ApiError, Client, NoCluster, connect
 from trainready.kube.kinds import CHECKS, PODS
@@ -56,15 +56,23 @@ async def _lead(
     endpoints.leading = cluster, gates
     try:
         watches = (mirror.run() for mirror in cluster.mirrors)
-        await until_one_ends(run_kopf(cluster, stop), lease.keep(), gates.run(), *watches)
+        kopf = run_kopf(cluster, started=lambda: _stop_on_signals(stop))
+        await until_one_ends(kopf, stop.wait(), lease.keep(), gates.run(), *watches)
     finally:
         endpoints.leading = None
         await lease.release()
 
 
 def _stop_on_signals(stop: asyncio.Event) -> None:
+    loop = asyncio.get_running_loop()
+
+    def stopping() -> None:
+        stop.set()
+        # All state is in the API, so leaving in a hurry is better than not leaving.
+        loop.call_later(GRACE_SECONDS + 4, os._exit, 0)
+
     for number in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        loop.add_signal_handler(number, stopping)
 
 
 async def _operate(settings: Settings) -> None:
@@ -83,7 +91,7 @@ async def _operate(settings: Settings) -> None:
                 return await _lead(client, settings, rig, endpoints, stop)
             except (LeaseLost, KopfStopped) as error:
                 logger.warning("No longer leading: %s", error)
-                _stop_on_signals(stop)  # Kopf had put its own handlers in their place.
+                _stop_on_signals(stop)
                 await asyncio.sleep(1)
 
 

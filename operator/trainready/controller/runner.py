@@ -108,7 +108,8 @@ class Runner:
             if left <= 0:
                 return
             with suppress(TimeoutError):
-                await asyncio.wait_for(self.wake.wait(), min(left, 60))
+                async with asyncio.timeout(min(left, 60)):  # wait_for can swallow a cancellation.
+                    await self.wake.wait()
 
     async def leave(self) -> None:
         """Remove all that the check made. Raises if that did not succeed."""

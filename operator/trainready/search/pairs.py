@@ -90,9 +90,18 @@ class Matcher:
             anyone = evidence.suspects()
             for name in (name for name in stranded if not evidence.pairs(name)):
                 self._take(name, anyone)
-        if self.usable == 1 and untested:
-            self.groups.append(Group(Purpose.LOOPBACK, (untested[0],)))
+        if self.usable == 1:
+            self.groups += [
+                Group(Purpose.LOOPBACK, (name,)) for name in stranded if self._never_had_a_chance(name)
+            ]
         return self.groups
+
+    def _never_had_a_chance(self, name: str) -> bool:
+        """Untested, or tested only beside nodes that have since shown faults of their own."""
+        return self.members[name].subject and all(
+            any(other in self.members and self.members[other].faulty for other in result.members)
+            for result in self.evidence.of.get(name, ())
+        )
 
     def _witness(self, name: str) -> bool:
         """A partner from an earlier run needs clearing only so that its failed pair can count."""
