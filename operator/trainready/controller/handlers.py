@@ -1,7 +1,6 @@
 """Kopf's part: a daemon for each check, its finalizer, and waking the daemon when the check changes."""
 
 import logging
-from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -103,16 +102,12 @@ def registry(cluster: Cluster) -> kopf.OperatorRegistry:
     return handlers
 
 
-async def run_kopf(cluster: Cluster, started: Callable[[], None]) -> None:
-    """Until cancelled. `started` is called once Kopf has put its own signal handlers in place."""
-    handlers = registry(cluster)
-
-    @kopf.on.startup(registry=handlers)
-    async def start(**_: Any) -> None:
-        started()
-
+async def run_kopf(cluster: Cluster) -> None:
+    """Until cancelled."""
     logging.getLogger("kopf").setLevel(max(logging.WARNING, logging.getLogger().level))
     try:
-        await kopf.operator(registry=handlers, settings=kopf_settings(), clusterwide=True, standalone=True)
+        await kopf.operator(
+            registry=registry(cluster), settings=kopf_settings(), clusterwide=True, standalone=True
+        )
     except Exception as error:
         raise KopfStopped(f"Kopf stopped: {error!r}") from error

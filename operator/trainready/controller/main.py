@@ -6,6 +6,8 @@ import os
 import secrets
 import signal
 import socket
+import threading
+import time
 
 from trainready.api.names import DEFAULT_IMAGE
 from trainready.controller.cluster import Cluster
@@ -56,23 +58,25 @@ async def _lead(
     endpoints.leading = cluster, gates
     try:
         watches = (mirror.run() for mirror in cluster.mirrors)
-        kopf = run_kopf(cluster, started=lambda: _stop_on_signals(stop))
-        await until_one_ends(kopf, stop.wait(), lease.keep(), gates.run(), *watches)
+        await until_one_ends(run_kopf(cluster), stop.wait(), lease.keep(), gates.run(), *watches)
     finally:
         endpoints.leading = None
         await lease.release()
 
 
 def _stop_on_signals(stop: asyncio.Event) -> None:
-    loop = asyncio.get_running_loop()
+    """A thread waits for the signals, because Kopf replaces any handler each time that it starts."""
+    loop, signals = asyncio.get_running_loop(), {signal.SIGINT, signal.SIGTERM}
 
-    def stopping() -> None:
-        stop.set()
+    def wait() -> None:
+        signal.sigwait(signals)
+        loop.call_soon_threadsafe(stop.set)
         # All state is in the API, so leaving in a hurry is better than not leaving.
-        loop.call_later(GRACE_SECONDS + 4, os._exit, 0)
+        time.sleep(GRACE_SECONDS + 4)
+        os._exit(0)
 
-    for number in (signal.SIGINT, signal.SIGTERM):
-        loop.add_signal_handler(number, stopping)
+    signal.pthread_sigmask(signal.SIG_BLOCK, signals)
+    threading.Thread(target=wait, daemon=True).start()
 
 
 async def _operate(settings: Settings) -> None:
@@ -91,7 +95,6 @@ async def _operate(settings: Settings) -> None:
                 return await _lead(client, settings, rig, endpoints, stop)
             except (LeaseLost, KopfStopped) as error:
                 logger.warning("No longer leading: %s", error)
-                _stop_on_signals(stop)
                 await asyncio.sleep(1)
 
 
