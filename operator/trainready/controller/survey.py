@@ -8,6 +8,7 @@ from trainready.engine.state import Survey
 from trainready.facts.host import Kubelet
 from trainready.facts.resources import RESOURCE_NAME_ANNOTATION
 from trainready.kube import ApiError, Client, Json, Kind, kinds
+from trainready.kube.mirror import key_of
 from trainready.rig.task import Rig
 from trainready.rig.template import cut_down, default_template
 from trainready.rules.template import references
@@ -59,10 +60,6 @@ def _kubelet(topology: Json) -> Kubelet:
     )
 
 
-def _key(body: Json) -> str:
-    return f"{body['metadata']['namespace']}/{body['metadata']['name']}"
-
-
 async def take_survey(client: Client, rig: Rig, spec: CheckSpec, run: str | None) -> Survey:
     template = cut_down(spec.template or default_template({}, 0, {}), spec.nccl.env)
     missing = []
@@ -72,12 +69,14 @@ async def take_survey(client: Client, rig: Rig, spec: CheckSpec, run: str | None
     runtime_class = spec.host_probe.runtime_class_name
     if runtime_class is None and await client.get(kinds.RUNTIME_CLASSES, NVIDIA_RUNTIME_CLASS):
         runtime_class = NVIDIA_RUNTIME_CLASS
-    intolerant = [_key(ds) async for ds in client.items(kinds.DAEMON_SETS) if blocks_repair(ds, rig)]
+    intolerant = [key_of(ds) async for ds in client.items(kinds.DAEMON_SETS) if blocks_repair(ds, rig)]
     return Survey(
         run=run,
         serves_mpi_jobs=await client.serves(kinds.MPI_JOBS),
         attachments={
-            _key(attachment): (attachment["metadata"].get("annotations") or {}).get(RESOURCE_NAME_ANNOTATION)
+            key_of(attachment): (attachment["metadata"].get("annotations") or {}).get(
+                RESOURCE_NAME_ANNOTATION
+            )
             async for attachment in _optional(client, kinds.ATTACHMENTS)
         },
         missing=tuple(missing),

@@ -56,10 +56,6 @@ class Captured:
     slept: float | None
 
 
-def is_prompt(line: str) -> bool:
-    return _PROMPT.match(line) is not None
-
-
 def _time(line: str) -> float | None:
     try:
         if _EPOCH.fullmatch(line):

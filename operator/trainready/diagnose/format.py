@@ -54,10 +54,6 @@ class Chunk:
         text = "\n".join([line for line in self.split if "L INFO " not in line])
         return Chunk(self.first, text, text)
 
-    def number_at(self, offset: int) -> int:
-        """The number of the line that holds `text[offset]`."""
-        return self.first + self.text.count("\n", 0, offset)
-
 
 class Reader(Protocol[T_co]):
     """Reads one file in bounded memory. Either method may raise `Unreadable`."""
@@ -148,15 +144,3 @@ class Section:
     name: str
     """Such as `mfu.txt`."""
     text: str
-
-
-class BundleSections(Protocol):
-    """`workload.bundle_sections`: the MFU calculation and per-rank times, where the documents give them."""
-
-    def __call__(self, context: Context) -> Sequence[Section]: ...
-
-
-class Fetch(Protocol):
-    """`prometheus.fetch`: documents whose values `workload.FORMATS` can judge. Raises `Unreadable`."""
-
-    def __call__(self, url: str) -> Sequence[tuple[Format[Any], Document[Any]]]: ...

@@ -24,7 +24,7 @@ from trainready.engine.harvest import harvest
 from trainready.engine.launch import Launch, launch_jobs, launch_probes
 from trainready.engine.marks import carries_marks, mark
 from trainready.engine.pools import pools
-from trainready.engine.probes import Reports, judge_counters, judge_hosts, judge_pods
+from trainready.engine.probes import Reports, judge_counters, judge_hosts, judge_pods, progress_in
 from trainready.engine.remediation import hands_off, is_tainted, present_hold, remediate
 from trainready.engine.review import review
 from trainready.engine.schedule import NEVER, next_run
@@ -105,9 +105,7 @@ def _advance(spec: CheckSpec, state: State, run: Run, launch: Launch, now: datet
         return Decision([[SaveStatus(status.but(run=following))]], now, state.review_at)
 
     judged = _judge(spec, state, run, now)
-    active = any(
-        r.progress and r.progress.run == run.id and r.progress.active for r in state.reports.values()
-    )
+    active = any((progress := progress_in(run, r)) and progress.active for r in state.reports.values())
     if run.stage is not Stage.COUNTERS and active:
         stage = _STAGES[_STAGES.index(run.stage) + 1]
         if stage is Stage.FLEET_WIDE and not spec.nccl.fleet_wide:

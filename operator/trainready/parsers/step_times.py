@@ -4,7 +4,7 @@ import csv
 import json
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
 
@@ -150,10 +150,3 @@ class StepTimesReader:
             step.uptime = step.uptime and step.uptime * uptime
             step.mfu = step.mfu and step.mfu * mfu
         return StepTimes(tuple(steps), self._steps.seen, self._columns)
-
-
-def parse_step_times(lines: Iterable[str]) -> StepTimes | None:
-    reader = StepTimesReader()
-    for number, line in enumerate(lines, 1):
-        reader.feed(number, line)
-    return reader.finish()
