@@ -125,7 +125,8 @@ def _link_errors(nvml: Any, handle: Any, links: list[int]) -> dict[str, int]:
         return sum(int(nvml.nvmlDeviceGetNvLinkErrorCounter(handle, link, counter)) for link in links)
 
     def from_field(name: str) -> int | None:
-        values = nvml.nvmlDeviceGetFieldValues(handle, [(getattr(nvml, name), link) for link in links])
+        field_id = getattr(nvml, name)
+        values = nvml.nvmlDeviceGetFieldValues(handle, [(field_id, link) for link in links])
         return None if any(v.nvmlReturn for v in values) else sum(int(v.value.ullVal) for v in values)
 
     readings = [(kind, _ask(partial(legacy, counter))) for kind, counter in _LEGACY_COUNTERS.items()]

@@ -37,10 +37,6 @@ class Hardware:
         sriov = self.profile.attachment is not None
         return tuple(nic for nic in self.nics if nic.rail is not None and bool(nic.physical) == sriov)
 
-    @cached_property
-    def by_name(self) -> dict[str, Nic]:
-        return {nic.name: nic for nic in self.nics}
-
 
 @lru_cache(maxsize=1024)
 def build(name: str, faults: tuple[Fault, ...] = ()) -> Hardware:
@@ -58,16 +54,15 @@ def _apply(hardware: Hardware, fault: Fault) -> Hardware:
     profile, rail = hardware.profile, fault.rail or 0
     chance = 1.0 if fault.chance is None else fault.chance
     every_rail = range(len(profile.rails))
+    given_or_every_rail = every_rail if fault.rail is None else (rail,)
 
     def gpu(**changes: Any) -> Hardware:
         gpus = tuple(replace(g, **changes) if g.index == fault.gpu else g for g in hardware.gpus)
         return replace(hardware, gpus=gpus)
 
-    def nics(rails: range | None = None, **changes: Any) -> Hardware:
-        hit = rails or (rail,)
-        return replace(
-            hardware, nics=tuple(replace(n, **changes) if n.rail in hit else n for n in hardware.nics)
-        )
+    def nics(rails: range | tuple[int] = (rail,), **changes: Any) -> Hardware:
+        changed = (replace(n, **changes) if n.rail in rails else n for n in hardware.nics)
+        return replace(hardware, nics=tuple(changed))
 
     def slowed(rails: range | tuple[int]) -> Hardware:
         added = (fault.factor or 0.5, chance)
@@ -101,9 +96,9 @@ def _apply(hardware: Hardware, fault: Fault) -> Hardware:
         case "link-errors":
             return nics(errors=True)
         case "dcqcn-off":
-            return nics(every_rail if fault.rail is None else None, dcqcn=False)
+            return nics(given_or_every_rail, dcqcn=False)
         case "old-firmware":
-            return nics(every_rail if fault.rail is None else None, old_firmware=True)
+            return nics(given_or_every_rail, old_firmware=True)
         case "plugin-short":
             return nics(injected=False)
         case "gid-missing":

@@ -14,7 +14,7 @@ from trainready.kube.kinds import ATTACHMENTS, MPI_JOBS, NAMESPACES
 from trainready.sim import SimError
 from trainready.sim.calls import SERVICE_ACCOUNTS, each, ensure, patiently
 from trainready.sim.fleet import Fleet
-from trainready.sim.node_objects import DRA_DRIVER
+from trainready.sim.profiles import DRA_DRIVER
 from trainready.sim.sandbox import RESOURCE_NAME
 
 CRDS = Kind("apiextensions.k8s.io", "v1", "customresourcedefinitions")

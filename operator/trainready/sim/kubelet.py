@@ -172,7 +172,8 @@ class Kubelets:
             except ApiError as error:
                 logger.debug("Preparing a pod failed: %s", error)
             except Waiting as obstacle:
-                if said != (said := str(obstacle)):
+                if str(obstacle) != said:
+                    said = str(obstacle)
                     waiting = {"reason": obstacle.reason}
                     if obstacle.reason != "ContainerCreating":
                         waiting["message"] = said
@@ -186,6 +187,8 @@ class Kubelets:
         metadata = pod["metadata"]
         if not ended(pod):
             await self._report(pod, _terminated(pod, life, KILLED, None))
+        if metadata.get("deletionGracePeriodSeconds") == 0:
+            return  # The API server does not wait for the kubelet.
         path = PODS.path(metadata["name"], metadata["namespace"])
         options = {"gracePeriodSeconds": 0, "preconditions": {"uid": life.uid}}
         await self._request("DELETE", path, options, "application/json")

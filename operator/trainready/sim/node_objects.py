@@ -10,12 +10,11 @@ from trainready.sim.container import MEMORY_BYTES, MISALIGNED
 from trainready.sim.fleet import Fleet
 from trainready.sim.host import Host
 from trainready.sim.podspec import NETWORKS
-from trainready.sim.profiles import GPU_RESOURCE
+from trainready.sim.profiles import DRA_DRIVER, GPU_RESOURCE, dra_name
 from trainready.sim.sandbox import BUSY_LABEL
 
 BLOCK_LABEL = "topology.trainready.io/block"
 UNREACHABLE = {"key": "node.kubernetes.io/unreachable", "effect": "NoSchedule"}
-DRA_DRIVER = "dra.net"
 _READY = {"status": "True", "reason": "KubeletReady", "message": "kubelet is posting ready status"}
 _SILENT = {"status": "Unknown", "reason": "NodeStatusUnknown", "message": "Kubelet stopped posting status."}
 
@@ -89,7 +88,7 @@ def padded(node: Json, size: int) -> Json:
 def resource_slice(host: Host) -> Json:
     devices = [
         {
-            "name": nic.name.replace("_", "-"),
+            "name": dra_name(nic.name),
             "attributes": {
                 f"{DRA_DRIVER}/rdma": {"bool": True},
                 f"{DRA_DRIVER}/rdmaDevice": {"string": nic.name},

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from trainready.sim.admission import Grant
 from trainready.sim.container import Container
 from trainready.sim.host import Host
-from trainready.sim.profiles import GPU_RESOURCE
+from trainready.sim.profiles import DRA_DRIVER, GPU_RESOURCE, dra_name
 
 
 def _varint(number: int) -> bytes:
@@ -47,7 +47,7 @@ def _pod(container: Container) -> bytes:
     resources += b"".join(_field(2, device) for device in _devices(host, container.grant))
     resources += _cpus(3, container.grant.cpus)
     for nic, claim in container.claims.items():
-        device = _field(2, "dra.net") + _field(3, host.name) + _field(4, nic.replace("_", "-"))
+        device = _field(2, DRA_DRIVER) + _field(3, host.name) + _field(4, dra_name(nic))
         resources += _field(5, _field(2, claim) + _field(3, metadata["namespace"]) + _field(4, device))
     return _field(1, metadata["name"]) + _field(2, metadata["namespace"]) + _field(3, resources)
 

@@ -5,6 +5,7 @@ from typing import Literal
 
 Link = Literal["InfiniBand", "Ethernet", "Unknown"]
 GPU_RESOURCE = "nvidia.com/gpu"
+DRA_DRIVER = "dra.net"
 GPUS = 8
 
 
@@ -58,6 +59,11 @@ class Nic:
     """Whether the device plugin really hands over its device node."""
     slowdowns: tuple[tuple[float, float], ...] = ()
     """Factors that nothing in sysfs shows, each with its chance of applying to one test."""
+
+
+def dra_name(nic: str) -> str:
+    """A ResourceSlice allows no underscore in a device's name."""
+    return nic.replace("_", "-")
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from trainready.sim.calls import patiently
 from trainready.sim.container import Container
 from trainready.sim.fleet import Fleet
 from trainready.sim.podspec import Waiting
+from trainready.sim.profiles import dra_name
 
 RESOURCE_NAME = "k8s.v1.cni.cncf.io/resourceName"
 NETWORK_STATUS = "k8s.v1.cni.cncf.io/network-status"
@@ -65,11 +66,10 @@ class Sandbox:
     async def _claim(self) -> None:
         container = self._container
         wanted = {claim["name"] for claim in container.spec.get("resources", {}).get("claims", ())}
-        entries = self._pod["spec"].get("resourceClaims", []) + self._pod["status"].get(
-            "resourceClaimStatuses", []
-        )
-        nics = {nic.name.replace("_", "-"): nic for nic in container.host.hardware.offered}
-        for entry in entries:
+        named = self._pod["spec"].get("resourceClaims", [])
+        generated = self._pod["status"].get("resourceClaimStatuses", [])
+        nics = {dra_name(nic.name): nic for nic in container.host.hardware.offered}
+        for entry in named + generated:
             if entry["name"] in wanted and (name := entry.get("resourceClaimName")):
                 allocation = (await self._get(CLAIMS, name) or {}).get("status", {}).get("allocation", {})
                 for result in allocation.get("devices", {}).get("results", ()):

@@ -142,16 +142,17 @@ async def _run(fleet: Path, text: bytes, world: World, directory: Path, state: P
 
 
 async def _training_runs(world: World, kubelets: Kubelets) -> None:
+    def runs(name: str) -> bool:
+        status = kubelets.pods.items.get(f"default/train-{name}", {}).get("status", {})
+        if status.get("phase") == "Failed":
+            raise SimError(f"busy: {name} cannot run its training pod. {status.get('message')}")
+        return bool(status.get("phase") == "Running")
+
     fleet = world.fleet
     try:
         async with asyncio.timeout(START_SECONDS + len(fleet.busy) / 10):
             for name in {*fleet.busy, *fleet.misaligned} - {*fleet.not_ready}:
-                key = f"default/train-{name}"
-                while (status := kubelets.pods.items.get(key, {}).get("status", {})).get(
-                    "phase"
-                ) != "Running":
-                    if status.get("phase") == "Failed":
-                        raise SimError(f"busy: {name} cannot run its training pod. {status.get('message')}")
+                while not runs(name):
                     await asyncio.sleep(0.05)
     except TimeoutError:
         raise SimError("the training pods did not start") from None

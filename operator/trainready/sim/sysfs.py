@@ -38,6 +38,8 @@ class _Builder:
     def __init__(self, hardware: Hardware) -> None:
         self.hardware, self.profile = hardware, hardware.profile
         self.sys: Directory = {}
+        self.paths: dict[str, str] = {}
+        """Where each NIC that has an interface is."""
 
     def link(self, place: str, name: str, target: str) -> Link:
         link = directory(self.sys, place)[name] = Link("../" * (place.count("/") + 1) + target)
@@ -141,7 +143,6 @@ class _Builder:
 
     def build(self) -> Directory:
         profile, sys = self.profile, self.sys
-        self.paths: dict[str, str] = {}
         for gpu in self.hardware.gpus:
             self.gpu(gpu)
         for nic in self.hardware.nics:
