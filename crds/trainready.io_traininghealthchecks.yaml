@@ -357,7 +357,8 @@ spec:
                     - message: must be above zero
                       rule: '!self.matches(''^[0.]+ ?[MGT]'')'
               severity:
-                description: A severity for any reason, in place of its default.
+                description: A severity for any reason, in place of its default. Ignore never hides why a node is
+                  Unknown.
                 type: object
                 maxProperties: 100
                 x-kubernetes-validations:

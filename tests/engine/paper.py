@@ -37,6 +37,7 @@ class Paper:
         self.nodes, self.reports, self.live, self.workloads, self.manifests = {}, {}, {}, {}, {}
         self.locked, self.refusals, self.surroundings = set(), {}, Survey()
         self.garble = lambda node, text: text
+        self.cannot_pull = lambda task: False
         self.status, self.request, self.generation, self._fields = CheckStatus(), None, 0, {}
         self.survey = self.review_at = self.backlog = None
         self.created, self.finished, self.writes = [], Counter(), 0
@@ -164,6 +165,11 @@ class Paper:
         running = [live for live in self.live.values() if not live.pods and not live.gone]
         for live in running:
             task, manifest = live.task, self.manifests[live.task.name]
+            if self.cannot_pull(task):
+                role, obstacle = "worker" if task.is_job else "probe", "cannot start: ErrImagePull"
+                pods = {node: PodState(node, role, node, "Pending", obstacle=obstacle) for node in task.nodes}
+                self.live[task.name] = replace(live, pods=pods)
+                continue
             if task.is_job:
                 role, output = "launcher", launcher_output(manifest, self.fleet["faults"])
             else:

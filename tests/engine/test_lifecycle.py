@@ -54,7 +54,7 @@ def test_an_empty_spec_stays_ready_for_good():
 
 @pytest.mark.parametrize("change", [{"suspend": True}, {"schedule": "@yearly"}])
 def test_results_expire_on_time(change):
-    paper = settled(2, maxAge="5h")
+    paper = settled(2, maxAge="5h", severity={"NotMeasured": "Ignore"} if "suspend" in change else {})
     paper.edit(**change)
 
     assert paper.wait(hours=4, minutes=59).ready == PASSED

@@ -49,6 +49,37 @@ def test_a_threshold_that_every_idle_node_misses_taints_none_of_a_busy_fleet():
     assert paper.wait(minutes=5).taints() == {} and paper.ready == ("False", "SharedFault")
 
 
+@pytest.mark.parametrize("severity", [{}, {"NotMeasured": "Ignore"}], ids=["by default", "ignored"])
+def test_busy_nodes_alone_do_not_open_the_gate_while_no_idle_node_can_be_tested(severity):
+    paper = Paper(6, minHealthy=4, severity=severity, hostProbe={"interval": "5m"})
+    paper.set_busy(*map(gpu, range(4)))
+    paper.cannot_pull = lambda task: task.is_job
+    seen = set()
+    paper.watchers.append(lambda _: seen.add(paper.ready))
+
+    paper.wait(minutes=30)
+
+    assert paper.ready == ("False", "NotMeasured") and PASSED not in seen and paper.taints() == {}
+    assert "ErrImagePull" in paper.status.condition("Ready").message
+    paper.cannot_pull = lambda task: False
+    assert paper.wait(minutes=20).ready == PASSED
+
+
+@pytest.mark.parametrize("change", [{"cordoned": True}, {"ready_since": None}], ids=["cordoned", "down"])
+def test_a_full_cluster_is_ready_though_its_one_free_node_is_out_of_service(change):
+    paper = Paper(4, minHealthy=3)
+    paper.set_busy(*map(gpu, range(3)))
+    paper.change(gpu(3), **change)
+    assert paper.wait(minutes=5).ready == PASSED
+
+
+def test_one_pass_shows_that_the_tests_work():
+    paper = Paper(6, minHealthy=4)
+    paper.set_busy(*map(gpu, range(3)))
+    paper.cannot_pull = lambda task: task.nodes == (gpu(5),)
+    assert paper.wait(minutes=5).ready == PASSED and paper.verdicts[gpu(5)] == "Unknown"
+
+
 def test_a_variable_that_turns_nvlink_off_is_the_templates_fault():
     nccl = {"env": [{"name": "NCCL_P2P_DISABLE", "value": "1"}]}
     paper = Paper(2, nccl=nccl, thresholds={"nodeBusBandwidth": "600GB/s"}, **ANY).wait(seconds=0)
@@ -128,6 +159,7 @@ def test_a_node_that_cannot_be_patched_holds_up_no_other():
 
     assert list(paper.wait(seconds=0).taints()) == [gpu(2)] and paper.ready == ("False", "NodeNotMarked")
     assert any("denied by policy" in finding.message for finding in paper.status.findings)
+    assert "denied by policy" in paper.status.condition("Ready").message
 
 
 def test_the_only_partner_of_a_faulty_node_passes_by_itself():

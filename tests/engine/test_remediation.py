@@ -67,6 +67,18 @@ def test_a_shared_fault_freezes_taints_and_its_end_blames_no_straggler():
     assert paper.verdicts[gpu(5)] == "Untested"
 
 
+@pytest.mark.parametrize("severity", ["Warning", "Ignore"])
+def test_a_shared_fault_that_is_no_failure_only_counts_against_min_healthy(severity):
+    faults = [*({"kind": "gdr-off", "node": gpu(n)} for n in range(4)), slow_link(4)]
+    paper = settled(7, faults, minHealthy=3, severity={"SharedFault": severity})
+
+    assert paper.ready == ("False", "TooFewHealthyNodes") and paper.taints() == {gpu(4): "LinkSpeedLow"}
+    reasons = {finding.reason for finding in paper.status.findings}
+    assert "GDROff" in reasons and ("SharedFault" in reasons) == (severity == "Warning")
+    paper.edit(minHealthy=2)
+    assert paper.wait(seconds=0).ready == PASSED and paper.status.nodes.impaired == 4
+
+
 @pytest.mark.parametrize(("budget", "fenced"), [(4, 4), (3, 0)])
 def test_a_block_is_fenced_whole_or_not_at_all(budget, fenced):
     fault = {"kind": "rail-down", "block": "block-1", "rail": 3}

@@ -224,7 +224,7 @@ class CheckSpec(Model):
     severity: dict[Reason, Literal["Failure", "Warning", "Ignore"]] = Field(
         default={}, max_length=100, json_schema_extra=_KNOWN_REASONS
     )
-    """A severity for any reason, in place of its default."""
+    """A severity for any reason, in place of its default. Ignore never hides why a node is Unknown."""
     remediation: Remediation = Remediation()
 
     @field_validator("schedule")

@@ -11,7 +11,7 @@ from trainready.api.units import seconds, share_of
 from trainready.engine.remediation import Remediation
 from trainready.engine.review import EXPIRED, Review
 from trainready.engine.schedule import NEVER, next_full_run
-from trainready.engine.standing import with_severities
+from trainready.engine.standing import says_why_unknown, with_severities
 from trainready.engine.state import Check, State
 from trainready.engine.summary import Answer, area_answer, group_findings, where, worst_findings
 from trainready.findings import Area, Finding, Reason, Scope, finding, one_line
@@ -64,43 +64,71 @@ def needed_nodes(spec: CheckSpec, selected: int) -> int:
     return max(1, share_of(spec.min_healthy, selected, round_up=False))
 
 
-def _ready(
-    spec: CheckSpec, review: Review, remediation: Remediation, entries: list[GroupedFinding], selected: int
-) -> Answer:
+def _verdicts(review: Review, selected: int) -> Counter[Verdict]:
     verdicts = Counter(report.verdict for report in review.reports.values())
     verdicts[Verdict.UNKNOWN] += selected - len(review.reports)
-    fit, needed = verdicts[Verdict.HEALTHY] + verdicts[Verdict.UNTESTED], needed_nodes(spec, selected)
+    return verdicts
+
+
+def _left_schedulable(state: State, remediation: Remediation, cause: str) -> tuple[str, str] | None:
+    """The reason and message, if a failing node should have a taint and has none."""
+    if remediation.refused:
+        name = remediation.refused[0]
+        message = f"{name} fails, and the API server refuses its taint: {state.refusals[name].message}"
+        return Reason.NODE_NOT_MARKED.value, message
+    if remediation.held_back:
+        left = f"{len(remediation.held_back)} failing and still schedulable"
+        return "TaintBudgetExceeded", f"{left}, as maxTainted allows {remediation.budget}{cause}"
+    return None
+
+
+def _untestable(state: State, review: Review, now: datetime) -> list[str]:
+    """For each idle node on which the tests gave no result, its name and why."""
+    return [
+        f"{name}: {why.message}"
+        for name, report in review.reports.items()
+        if report.verdict is Verdict.UNKNOWN
+        and state.idle(name, now)
+        and (why := next((f for f in report.findings if f.stage and says_why_unknown(f)), None))
+    ]
+
+
+def _ready(
+    spec: CheckSpec,
+    state: State,
+    review: Review,
+    remediation: Remediation,
+    entries: list[GroupedFinding],
+    now: datetime,
+) -> Answer:
+    # Nodes that have just joined, and are about to be tested, do not close the gate meanwhile.
+    selected = len(state.nodes) if spec.suspend else len(review.reports)
+    verdicts, needed = _verdicts(review, selected), needed_nodes(spec, selected)
     others = [f"{verdicts[v]} {v.lower()}" for v in Verdict if v is not Verdict.HEALTHY and verdicts[v]]
     counts = ", ".join([f"{verdicts[Verdict.HEALTHY]} of {selected} nodes healthy", *others])
     causes = [entry for entry in entries if entry.fails or entry.reason is Reason.NOT_MEASURED]
     cause = f"; {causes[0].reason} on {where(causes[0])}: {causes[0].message}" if causes else ""
 
+    def closed(reason: str, why: str) -> Answer:
+        return "False", reason, f"{counts}; {why}"
+
     if not selected and needed:
         return "False", "NoNodesSelected", f"spec.nodeSelector ({spec.node_selector}) matches no node"
     if config := next((entry for entry in entries if entry.fails and entry.scope is Scope.CONFIG), None):
-        return "False", config.reason.value, f"{counts}; {config.reason}: {config.message}"
-    if review.shared and spec.remediation.mode == "Taint":
-        return "False", Reason.SHARED_FAULT.value, f"{counts}; {review.shared[0].message}"
-    if remediation.refused:
-        left = f"{remediation.refused[0]} fails, and the API server refuses its taint"
-        return "False", Reason.NODE_NOT_MARKED.value, f"{counts}; {left}"
-    if remediation.held_back:
-        left = f"{len(remediation.held_back)} failing and still schedulable"
-        return (
-            "False",
-            "TaintBudgetExceeded",
-            f"{counts}; {left}, as maxTainted allows {remediation.budget}{cause}",
-        )
-    if fit >= needed:
-        return "True", "Passed", counts
-    expired = sum(any(f.message.startswith(EXPIRED) for f in r.findings) for r in review.reports.values())
-    if fit + expired >= needed:
-        return (
-            "False",
-            RESULTS_EXPIRED,
-            f"{counts}; the results of {expired} are older than maxAge ({spec.max_age})",
-        )
-    return "False", "TooFewHealthyNodes", f"{counts}; minHealthy needs {needed}{cause}"
+        return closed(config.reason.value, f"{config.reason}: {config.message}")
+    if left := _left_schedulable(state, remediation, cause):
+        return closed(*left)
+    fit = verdicts[Verdict.HEALTHY] + verdicts[Verdict.UNTESTED]
+    if fit < needed:
+        expired = sum(any(f.message.startswith(EXPIRED) for f in r.findings) for r in review.reports.values())
+        if fit + expired >= needed:
+            return closed(RESULTS_EXPIRED, f"the results of {expired} are older than maxAge ({spec.max_age})")
+        return closed("TooFewHealthyNodes", f"minHealthy needs {needed}{cause}")
+    # Busy nodes are taken on trust, but a new job would land on the idle ones.
+    if needed and not verdicts[Verdict.HEALTHY] and (idle := _untestable(state, review, now)):
+        why = f"no node has passed, and the tests gave no result on {len(idle)} idle; {min(idle)}"
+        return closed(Reason.NOT_MEASURED.value, why)
+    return "True", "Passed", counts
 
 
 def _general_findings(spec: CheckSpec, state: State, review: Review) -> list[Finding]:
@@ -113,7 +141,7 @@ def _general_findings(spec: CheckSpec, state: State, review: Review) -> list[Fin
         name = min(state.refusals)
         message = f"{len(state.refusals)} of the nodes cannot be marked: {state.refusals[name].message}"
         findings.append(finding(Reason.NODE_NOT_MARKED, message, node=name))
-    return [*with_severities(spec, [*review.shared, *findings])]
+    return [*review.shared, *with_severities(spec, findings)]
 
 
 def status_of(
@@ -128,25 +156,21 @@ def status_of(
     """`status` has the run's own fields up to date. This adds the answer."""
     entries = group_findings(review.reports, _general_findings(spec, state, review))
     selected = len(state.nodes)
-    # Nodes that have just joined, and are about to be tested, do not close the gate meanwhile.
-    known = selected if spec.suspend else len(review.reports)
-    ready = _ready(spec, review, remediation, entries, known)
+    ready = _ready(spec, state, review, remediation, entries, now)
     old = state.check.status.condition("Ready")
     if status.answered_tests != spec.tests:
         waiting = spec.suspend and not status.run
         message = "Suspended before its first run" if waiting else f"Testing {selected} nodes"
         ready = ("Unknown", "Suspended" if waiting else "Testing", message)
     elif old and old.status != "Unknown" and old.reason != INVALID_SPEC:
-        under_way = status.run is not None or (selected > 0 and known == 0)
+        under_way = status.run is not None or (selected > 0 and not review.reports and not spec.suspend)
         if under_way and ready[1] != RESULTS_EXPIRED:
             ready = (old.status, old.reason, old.message)
 
     cutoff = now - timedelta(seconds=seconds(spec.max_age))
     answers: dict[str, Answer] = {"Ready": (ready[0], ready[1], one_line(ready[2], 800))}
     answers |= {area.value: area_answer(area, entries, review.reports, selected, cutoff) for area in Area}
-    verdicts = Counter(report.verdict for report in review.reports.values())
-    counts = {verdict.lower(): verdicts[verdict] for verdict in Verdict}
-    counts["unknown"] += selected - len(review.reports)
+    counts = {verdict.lower(): count for verdict, count in _verdicts(review, selected).items()}
     next_time = next_full_run(spec, status)
     return status.but(
         observed_generation=state.check.generation,

@@ -30,9 +30,9 @@ EXPIRED = "Its results expired"
 class Review:
     reports: Reports
     """Of every selected node that has one."""
-    shared: list[Finding]
+    shared: list[NodeFinding]
     frozen: set[str]
-    """Nodes whose taints may not change, because most of their like nodes fail alike."""
+    """Nodes whose taints may not change, because a SharedFault among their like nodes is a Failure."""
     valid_until: datetime
 
 
@@ -45,16 +45,17 @@ def review(spec: CheckSpec, state: State, reports: Mapping[str, ReportStatus], n
         elif report or node.unreachable(now):
             current[name] = ReportStatus(node_uid=node.uid, tests=spec.tests)
 
-    shared: list[Finding] = []
+    shared: list[NodeFinding] = []
     frozen: set[str] = set()
     for names in like_nodes(state.nodes, current):
         like = {name: current[name] for name in names if name in current}
         like |= outlived(state, like, now)
         common = shared_reasons(list(like.values()), len(names))
-        for reason, (count, total) in common.items():
-            among = "like nodes" if total == len(names) else "like nodes that were tested"
-            message = f"{count} of {total} {among} fail with {reason}, so the cause is not one node's"
-            shared.append(finding(Reason.SHARED_FAULT, message, observed=f"{count} nodes"))
+        faults = with_severities(
+            spec, (_shared_fault(r, *counts, len(names)) for r, counts in common.items())
+        )
+        shared += faults
+        if any(fault.fails for fault in faults):
             frozen.update(names)
         current |= {name: marked_shared(report, common) for name, report in like.items()}
 
@@ -75,6 +76,12 @@ def review(spec: CheckSpec, state: State, reports: Mapping[str, ReportStatus], n
         times = (report.last_probe_time, report.last_pass_time)
         deadlines += [time + max_age for time in times if time and time + max_age > now]
     return Review(current, shared, frozen, min(deadlines))
+
+
+def _shared_fault(reason: Reason, count: int, total: int, like: int) -> Finding:
+    among = "like nodes" if total == like else "like nodes that were tested"
+    message = f"{count} of {total} {among} fail with {reason}, so the cause is not one node's"
+    return finding(Reason.SHARED_FAULT, message, observed=f"{count} nodes")
 
 
 def _voided(state: State, node: Node, report: ReportStatus) -> ReportStatus:

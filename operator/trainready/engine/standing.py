@@ -29,13 +29,21 @@ def as_node_finding(finding: Finding) -> NodeFinding:
     return finding if isinstance(finding, NodeFinding) else NodeFinding.model_construct(**dict(finding))
 
 
+def says_why_unknown(finding: Finding) -> bool:
+    """As against a note that the tests cover only part of a node."""
+    return finding.reason is Reason.NOT_MEASURED and finding.severity is not Severity.INFO
+
+
 def with_severities(spec: CheckSpec, findings: Iterable[Finding]) -> list[NodeFinding]:
-    chosen = ((finding, spec.severity.get(finding.reason)) for finding in findings)
-    return [
-        as_node_finding(finding.but(severity=Severity(severity)) if severity else finding)
-        for finding, severity in chosen
-        if severity != "Ignore"
-    ]
+    """Ignore cannot make an unmeasured node count, so it does not hide why the node is Unknown either."""
+    kept = []
+    for finding in findings:
+        severity = spec.severity.get(finding.reason)
+        if severity and severity != "Ignore":
+            kept.append(as_node_finding(finding.but(severity=Severity(severity))))
+        elif severity is None or says_why_unknown(finding):
+            kept.append(as_node_finding(finding))
+    return kept
 
 
 def worst(findings: Iterable[NodeFinding]) -> tuple[NodeFinding, ...]:
