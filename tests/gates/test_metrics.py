@@ -4,7 +4,10 @@ import json
 import logging
 from datetime import UTC, datetime
 
+import pytest
+
 from e2e.tools import ROOT
+from tests.engine.paper import gpu, settled, slow_link, slow_nic
 from trainready.api.report import Measurements, NodeFinding, ReportStatus
 from trainready.api.status import CheckStatus
 from trainready.controller.gpu_time import GpuTime, claim_of
@@ -21,9 +24,11 @@ def lines(snapshot):
 
 
 def test_a_node_with_every_fault_stays_under_20_series():
-    findings = [NodeFinding(**dict(finding(r, "m", device=device))) for r in Reason for device in "ab"]
+    findings = [
+        NodeFinding(**dict(finding(r, "m", device=d)), stage="Trials", seen=NOW) for r in Reason for d in "ab"
+    ]
     figures = dict.fromkeys(Measurements.model_fields, 1) | {"link_speed": "2.5Gb/s", "topology": None}
-    report = ReportStatus(findings=findings, measurements=Measurements(**figures))
+    report = ReportStatus(findings=findings, measurements=Measurements(**figures), last_probe_time=NOW)
 
     series = lines(Snapshot(NOW, True, checks=[CheckSnapshot("c", None, CheckStatus(), {"n": report})]))
 
@@ -42,6 +47,33 @@ def test_what_is_not_measured_has_no_series():
         'trainready_gate_check_missing{check="typo",kind="Namespace",name="n"} 1.0',
         'trainready_gate_overridden{check="typo",kind="Namespace",name="n"} 0.0',
     ]
+
+
+BUSBW = {"node_busbw_bytes_per_second", "node_expected_busbw_bytes_per_second"}
+LINKS = {"node_link_speed_bytes_per_second", "node_nics"}
+
+
+def figures_of(paper, node):
+    check = CheckSnapshot("c", paper.spec, paper.status, {node: paper.reports[node]})
+    names = {line.partition("{")[0] for line in lines(Snapshot(paper.now, True, checks=[check]))}
+    return {name.removeprefix("trainready_") for name in names} & (BUSBW | LINKS)
+
+
+@pytest.mark.parametrize(
+    ("fault", "left"),
+    [
+        pytest.param(slow_nic(1), BUSBW | LINKS, id="a slow trial is the evidence"),
+        pytest.param(slow_link(1), LINKS, id="a failed host probe ends the trials"),
+        pytest.param({"kind": "probe-garbled", "node": gpu(1)}, set(), id="a silent one measures nothing"),
+    ],
+)
+def test_only_current_figures_are_exported(fault, left):
+    paper = settled(4)
+    assert figures_of(paper, gpu(1)) == BUSBW | LINKS
+    paper.set_faults(fault)
+    assert figures_of(paper.run_again(), gpu(1)) == left
+    paper.edit(suspend=True)
+    assert figures_of(paper.wait(hours=25), gpu(1)) == figures_of(paper, gpu(0)) == set()
 
 
 def test_every_metric_is_documented():

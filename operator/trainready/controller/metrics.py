@@ -6,7 +6,7 @@ No series is remembered between scrapes, so each one goes with its node or check
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -14,10 +14,10 @@ from prometheus_client.registry import Collector
 
 from trainready.api.report import ReportStatus, Verdict
 from trainready.api.spec import CheckSpec
-from trainready.api.status import CheckStatus
+from trainready.api.status import CheckStatus, Stage
 from trainready.api.units import gigabytes, seconds
 from trainready.engine.gates import Gate
-from trainready.findings import Severity
+from trainready.findings import Scope, Severity
 
 # With a verdict, four bandwidths, a link speed and a NIC count, a node has at most 15 series.
 MAX_FINDINGS_PER_NODE = 8
@@ -35,13 +35,15 @@ _GAUGES = {
     "findings": ("Nodes with a finding, or 1 for a finding about the check.", "check reason severity scope"),
     "node_verdict": ("1 for the node's present verdict.", "check node verdict"),
     "node_finding": ("1 for each of the node's worst failures and warnings.", "check node reason severity"),
-    "node_busbw_bytes_per_second": ("The last measured bus bandwidth.", "check node test"),
+    "node_busbw_bytes_per_second": ("Bus bandwidth, while the verdict rests on it.", "check node test"),
     "node_expected_busbw_bytes_per_second": ("The floor that it was judged against.", "check node test"),
     "node_link_speed_bytes_per_second": ("The rate of the slowest compute NIC that is up.", "check node"),
     "node_nics": ("Compute NICs that are up.", "check node"),
     "gate_check_missing": ("1 if the gate names no existing check.", "kind name check"),
     "gate_overridden": ("1 while an override holds the gate open.", "kind name check"),
 }
+
+_PROBES = (Stage.HOST_PROBE, Stage.POD_PROBE)
 
 _Sample = tuple[str, tuple[str, ...], float]
 
@@ -94,8 +96,13 @@ class Snapshot(Collector):
     def _samples(self) -> Iterator[_Sample]:
         for check in self.checks:
             yield from _check_samples(check, self.now)
+            cutoff = self.now - timedelta(seconds=seconds((check.spec or CheckSpec()).max_age))
             for node, report in check.reports.items():
                 yield from _node_samples(check.name, node, report)
+                if report.last_probe_time and report.last_probe_time > cutoff:
+                    yield from _link_samples(check.name, node, report)
+                if _rests_on_trials(report, cutoff):
+                    yield from _busbw_samples(check.name, node, report)
         for gate in self.gates:
             yield "gate_check_missing", (gate.kind, gate.name, gate.check), gate.missing
             yield "gate_overridden", (gate.kind, gate.name, gate.check), gate.overridden
@@ -135,6 +142,18 @@ def _node_samples(check: str, node: str, report: ReportStatus) -> Iterator[_Samp
     kinds = dict.fromkeys((f.reason, f.severity) for f in report.findings if f.severity is not Severity.INFO)
     for reason, severity in list(kinds)[:MAX_FINDINGS_PER_NODE]:
         yield "node_finding", (check, node, reason.value, severity.value), 1
+
+
+def _rests_on_trials(report: ReportStatus, cutoff: datetime) -> bool:
+    """A node that fails a probe is not tried again, so its last busbw is from before the fault."""
+    if report.verdict is Verdict.HEALTHY:
+        return True
+    failures = [f for f in report.findings if f.fails and f.stage and f.scope is not Scope.WORKLOAD]
+    recent = any(f.seen and f.seen > cutoff for f in failures)
+    return recent and not any(f.stage in _PROBES for f in failures)
+
+
+def _busbw_samples(check: str, node: str, report: ReportStatus) -> Iterator[_Sample]:
     figures = report.measurements
     for name, test, value in (
         ("node_busbw_bytes_per_second", "ring", figures.bus_bandwidth),
@@ -144,6 +163,10 @@ def _node_samples(check: str, node: str, report: ReportStatus) -> Iterator[_Samp
     ):
         if value is not None:
             yield name, (check, node, test), round(value * 1e9)
+
+
+def _link_samples(check: str, node: str, report: ReportStatus) -> Iterator[_Sample]:
+    figures = report.measurements
     if figures.link_speed:
         yield "node_link_speed_bytes_per_second", (check, node), round(gigabytes(figures.link_speed) * 1e9)
     if figures.nics is not None:
