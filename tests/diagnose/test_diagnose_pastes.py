@@ -144,3 +144,26 @@ def test_a_slow_rank_is_infrastructure_in_a_table_and_in_traces():
 
 def test_a_link_speed_may_be_a_bare_number():
     assert {_hints(text, None, None, None).link_gbps for text in ("400", "400G", "400Gb/s")} == {400}
+
+
+@pytest.mark.parametrize(
+    ("variables", "reasons"),
+    [
+        ("-x NCCL_IB_GID_INDEX=2", ["GIDNotRoCEv2"]),
+        ("-x NCCL_IB_GID_INDEX=3", []),
+        ("-x NCCL_IB_GID_INDEX=2 -x NCCL_IB_HCA=^mlx5_0:2", ["GIDNotRoCEv2"]),
+    ],
+)
+def test_a_gid_index_that_a_command_sets_is_held_against_the_table(variables, reasons):
+    assert said(diagnose(o.GIDS, o.manifest("MPIJob", args=[f"mpirun {variables} python"]))) == reasons
+
+
+def test_a_port_that_nccl_is_told_to_leave_out_needs_no_gid():
+    second_port = o.GIDS.replace("mlx5_0\t1", "mlx5_0\t2")
+    job = o.manifest(env={"NCCL_IB_GID_INDEX": "2", "NCCL_IB_HCA": "^mlx5_0:2"})
+    assert said(diagnose(second_port, job)) == []
+
+
+def test_absurd_numbers_in_a_manifest_do_not_crash():
+    assert diagnose(o.manifest(gpus="9" * 400)).files
+    assert diagnose(o.manifest(env={"NCCL_IB_HCA": "mlx5_0:" + "9" * 5000})).files

@@ -1,5 +1,6 @@
 """Small helpers that the judges share."""
 
+import re
 import shlex
 from collections.abc import Callable
 
@@ -22,6 +23,12 @@ def at(path: str, line: LogLine) -> Evidence:
 
 def has(*words: str) -> Callable[[Chunk], bool]:
     return lambda chunk: any(word in chunk.text for word in words)
+
+
+def matches(pattern: str, *words: str) -> Callable[[Chunk], bool]:
+    """The pattern is searched for only where one of the words is, which is much faster."""
+    compiled, hinted = re.compile(pattern, re.MULTILINE | re.ASCII), has(*words)
+    return lambda chunk: hinted(chunk) and compiled.search(chunk.text) is not None
 
 
 def again(path: str, options: str) -> str:

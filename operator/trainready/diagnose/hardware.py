@@ -1,12 +1,11 @@
 """The formats of hardware tools. They share one judge, which puts each node's outputs together."""
 
-import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
 from trainready.diagnose.captures import Captured, CaptureReader
-from trainready.diagnose.citing import at, cited, has, suspicion
+from trainready.diagnose.citing import at, cited, has, matches, suspicion
 from trainready.diagnose.format import Chunk, Cited, Context, Document, Format
 from trainready.diagnose.machines import Output, group, outputs
 from trainready.diagnose.nics import judge_gids, judge_settings, judge_switches
@@ -16,11 +15,6 @@ from trainready.findings import REASONS
 from trainready.parsers import arista, counters, dmesg, lspci, mlxconfig, nvidia_smi, ports
 from trainready.parsers.lines import MAX_LINE
 from trainready.parsers.reading import Lines, Reading
-
-
-def _matches(pattern: str, *words: str) -> Callable[[Chunk], bool]:
-    compiled, hinted = re.compile(pattern, re.MULTILINE | re.ASCII), has(*words)
-    return lambda chunk: hinted(chunk) and compiled.search(chunk.text) is not None
 
 
 def _kernel_log(chunk: Chunk) -> bool:
@@ -81,38 +75,43 @@ _STATISTIC = r"^[ \t]{0,16}(?:NIC statistics:|(?:port\.)?(?:[rt]x|np|rp|link)_\w
 _QUERIED = r"GPU [0-9A-F]{4,8}:\w\w:\w\w\.\d *$|determine the device handle|Slowdown +: Active|" + "|".join(
     nvidia_smi.NO_DRIVER
 )
+_CONFIGURED = r"Configurations:\s{1,80}(?:Default|Current|Next Boot)|(?:ROCE_CC_\w{1,60}|LINK_TYPE_P1)[ \t]"
 _ADDRESSED = r"[0-9a-f]{2}:[0-9a-f]{2}\.[0-7] [A-Z3][^:\n]{0,40}(?:ontroller|ridge)[^:\n]{0,10}: "
 
 FORMATS = (
     _format("ibstat", ports.parse_ibstat, has("CA '", "CA: '")),
     _format("ibstat", ports.parse_ibstatus, has("Infiniband device '")),
     _format("ibstat", ports.parse_ibv_devinfo, has("hca_id:")),
-    _format("ibstat", ports.parse_ibdev2netdev, _matches(r"==> \S{1,64} \((?:Up|Down)\)", "==> ")),
+    _format("ibstat", ports.parse_ibdev2netdev, matches(r"==> \S{1,64} \((?:Up|Down)\)", "==> ")),
     _format("ibstat", ports.parse_show_gids, has("fe80:0000:0000:0000:", "0000:0000:ffff:")),
-    _format(
-        "ethtool", counters.parse_ethtool, _matches(r"Settings for \S{1,64}:|Speed: \d{1,7}Mb/s", "Speed: ")
-    ),
+    _format("ethtool", counters.parse_ethtool, matches(r"Speed: (?:\d{1,7}Mb/s|Unknown!)", "Speed: ")),
     _format(
         "ethtool",
         counters.parse_ethtool_statistics,
-        _matches(_STATISTIC, "NIC statistics:", "rx_", "tx_", "_cnp_", "np_ecn", "link_down_"),
+        matches(_STATISTIC, "NIC statistics:", "rx_", "tx_", "_cnp_", "np_ecn", "link_down_"),
     ),
     _format("perfquery", counters.parse_perfquery, has(":....")),
-    _format("sysfs", counters.parse_sysfs, _matches(r"/ports/\d{1,3}/", "/ports/"), longest_line=None),
-    _format("mlxconfig", mlxconfig.parse_mlxconfig, has("Configurations:", "ROCE_CC_", "LINK_TYPE_P1")),
+    _format("sysfs", counters.parse_sysfs, matches(r"/ports/\d{1,3}/", "/ports/"), longest_line=None),
+    _format(
+        "mlxconfig",
+        mlxconfig.parse_mlxconfig,
+        matches(_CONFIGURED, "Configurations:", "ROCE_CC_", "LINK_TYPE_P1"),
+    ),
     _format(
         "lspci",
         lspci.parse_lspci,
-        _matches(f"ACSCtl:|LnkSta:|{_ADDRESSED}", "ACSCtl:", "LnkSta:", "ontroller", "ridge"),
+        matches(
+            rf"ACSCtl:.{{0,120}}[a-z][+-]|LnkSta:|{_ADDRESSED}", "ACSCtl:", "LnkSta:", "ontroller", "ridge"
+        ),
     ),
     _format("dmesg", dmesg.parse_dmesg, _kernel_log),
     _format(
         "nvidia-smi",
         nvidia_smi.parse_query,
-        _matches(_QUERIED, "GPU 0", "device handle", "Slowdown ", *nvidia_smi.NO_DRIVER),
+        matches(_QUERIED, "GPU 0", "device handle", "Slowdown ", *nvidia_smi.NO_DRIVER),
     ),
-    _format("nvlink", nvidia_smi.parse_nvlink, _matches(r"Link \d{1,2}: |all links are in", "(UUID: ")),
-    _format("topo", nvidia_smi.parse_topology, _matches(r"GPU0\s{1,40}X\s", "GPU0")),
-    _format("arista", arista.parse_rates, _matches(r"\d:\d\d +[\d.]{1,14} +[\d.]{1,7}% ", "Et", "Out Mbps")),
+    _format("nvlink", nvidia_smi.parse_nvlink, matches(r"Link \d{1,2}: |all links are in", "(UUID: ")),
+    _format("topo", nvidia_smi.parse_topology, matches(r"GPU0\s{1,40}X\s", "GPU0")),
+    _format("arista", arista.parse_rates, matches(r"\d:\d\d +[\d.]{1,14} +[\d.]{1,7}% ", "Et", "Out Mbps")),
     _format("arista", arista.parse_pfc, has("RxPfc", "RxPause", "x Pause: ", "Rx Pause", "Rx Pfc")),
 )

@@ -34,9 +34,13 @@ def _variable(context: Context, name: str) -> tuple[str, Evidence] | None:
             value, line = document.value.job.settings[name]
             return value, at(document.path, line)
         if isinstance(document.value, Manifest):
-            for role in (role for job in document.value.jobs for role in job.roles):
-                if (text := Template.read(role.template).env.get(name)) is not None:
-                    return text, Evidence(document.path, role.line_of("env"), f"{name}={text}")
+            for job in document.value.jobs:
+                if name in job.exported and not job.branches:
+                    text = job.exported[name]
+                    return text, Evidence(document.path, job.line, f"a command sets {name}={text}")
+                for role in job.roles:
+                    if text := Template.read(role.template).env.get(name, ""):
+                        return text, Evidence(document.path, role.line_of("env"), f"{name}={text}")
     return None
 
 
@@ -46,8 +50,9 @@ def judge_gids(found: Sequence[Output], context: Context) -> Iterator[Cited]:
     for output in found:
         tables: dict[str, list[Gid]] = defaultdict(list)
         for gid in output.reading.gids:
+            device, _, port = gid.device.partition("/")
             # An InfiniBand port has one GID, which is listed as v1 and belongs to no interface.
-            if (gid.interface or gid.v2) and hca.selects(gid.device.partition("/")[0]):
+            if (gid.interface or gid.v2) and hca.selects(device, int(port or 1)):
                 tables[gid.device].append(gid)
         good = {name: [gid.index for gid in gids if gid.v2 and gid.routable] for name, gids in tables.items()}
         if index and re.fullmatch(r"[0-9]{1,4}", index[0]):

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from trainready.diagnose.citing import again, cited, has, suspicion, unmeasured
+from trainready.diagnose.citing import again, cited, matches, suspicion, unmeasured
 from trainready.diagnose.format import Chunk, Cited, Context, Document, Evidence, Format
 from trainready.diagnose.known import link_gbps
 from trainready.facts.perftest import PerftestRun
@@ -19,7 +19,10 @@ _MAX_LINES = 200_000
 _LINK_RATES = (10, 25, 40, 50, 56, 100, 200, 400, 800, 1600)
 _LOOPBACK_EXCESS = 1.05
 _COMMAND = "`ib_write_bw -d DEVICE -s 1048576 -q 4 -D 10 --report_gbits [SERVER]`"
-_recognise = has(" BW Test", "BW average[", "Unable to init the socket connection")
+_recognise = matches(
+    r"\b(?:RDMA_\w{1,12}|Send|Atomic)\b[\w ]{0,40} BW Test|BW average\[|Unable to init the socket connection",
+    *(" BW Test", "BW average[", "Unable to init"),
+)
 
 
 class _Reader:

@@ -151,7 +151,7 @@ def _is_smi(chunk: Chunk) -> bool:
         or "_reasons." in text
         or "GPU-Util" in text
         or (" gpu  " in text and bool(smi_samples.DMON_HEADER.search(text)))
-        or (" %\n" in text and len(smi_samples.BARE_ROW.findall(text)) >= 4)
+        or (" %\n" in text and smi_samples.is_bare_capture(text))
     )
 
 

@@ -10,7 +10,7 @@ NETWORKS_ANNOTATION = "k8s.v1.cni.cncf.io/networks"
 RESOURCE_NAME_ANNOTATION = "k8s.v1.cni.cncf.io/resourceName"
 
 _RDMA_NAME = re.compile(r"rdma|roce|infiniband|sriov|mlnx|mellanox|hostdev|(^|[/_.-])(ib|efa)\d*($|[_.-])")
-_QUANTITY = re.compile(r"(\d+(?:\.\d*)?(?:[eE][+-]?\d{1,2})?)(m|[kMGTPE]|[KMGTPE]i)?")
+_QUANTITY = re.compile(r"(\d{1,30}(?:\.\d*)?(?:[eE][+-]?\d{1,2})?)(m|[kMGTPE]|[KMGTPE]i)?")
 _SCALE = {"m": 1e-3, "k": 1e3} | {
     prefix + suffix: float(base**power)
     for power, prefix in enumerate("KMGTPE", 1)

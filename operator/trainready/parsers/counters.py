@@ -66,6 +66,7 @@ def parse_ethtool_statistics(lines: Lines, command: str = "") -> list[Reading]:
     """The output names no interface, so that comes from the command, if it was pasted too."""
     interface = _INTERFACE.search(command)
     found: list[tuple[Reading, dict[str, int]]] = []
+    under_heading: list[bool] = []
     last, headed = -9, False
     for number, raw in lines:
         line = raw.strip()
@@ -81,6 +82,7 @@ def parse_ethtool_statistics(lines: Lines, command: str = "") -> list[Reading]:
         if not found or headed or name == next(iter(found[-1][1])):
             sample = Sample(interface[1] if interface else "the NIC", number)
             found.append((Reading("ethtool -S", number, samples=[sample]), {}))
+            under_heading.append(headed)
         last, headed = number, False
         reading, values = found[-1]
         values[name] = int(match[2])
@@ -93,7 +95,8 @@ def parse_ethtool_statistics(lines: Lines, command: str = "") -> list[Reading]:
             | reading.facts
             | {"selected": selected}
         )
-    return [reading for reading, _ in found]
+    # Without the heading, `tx_timeout: 30` may be anyone's setting.
+    return [r for (r, _), sure in zip(found, under_heading, strict=True) if sure or r.samples[0].counters]
 
 
 def parse_ethtool(lines: Lines, command: str = "") -> list[Reading]:
@@ -157,7 +160,8 @@ def parse_sysfs(lines: Lines, command: str = "") -> list[Reading]:
             if not dumps or (match[1], match[2]) in dumps[-1]:
                 dumps.append({})
             dumps[-1][match[1], match[2]] = number, match
-    return [reading for dump in dumps if (reading := _sysfs_reading(dump)).nics]
+    readings = map(_sysfs_reading, dumps)
+    return [r for r in readings if r.samples or any(n.state or n.gbps or n.link_layer for n in r.nics)]
 
 
 def _sysfs_reading(files: dict[tuple[str, str], tuple[int, re.Match[str]]]) -> Reading:

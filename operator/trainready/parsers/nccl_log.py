@@ -332,7 +332,7 @@ class NcclLogReader:
             self.info(number, bare, len("NCCL INFO ") - len(_INFO))
         elif bare.startswith("NCCL WARN "):
             self.warn(number, bare, 0)
-        elif "NCCL error" in line:
+        elif "NCCL error in:" in line or "NCCL error:" in line:
             self.exception(number, line)
 
 

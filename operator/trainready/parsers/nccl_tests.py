@@ -26,6 +26,7 @@ _RANK = re.compile(
     re.ASCII,
 )
 _FAILURE = re.compile(r"Test (?:NCCL failure|CUDA failure|timeout \()")
+_TRACED = re.compile(r"Test failure \S{1,200}\.c\w{1,2}:\d")
 _AVERAGE = re.compile(r"Avg bus bandwidth *: *(\S+)")
 
 
@@ -167,7 +168,7 @@ class NcclTestsReader:
     def other(self, number: int, line: str) -> None:
         if "Test " in line and _FAILURE.search(line):
             self.current(number).fail(number, line)
-        elif "Test failure " in line:
+        elif "Test failure " in line and _TRACED.search(line):
             # These trace the failure above them back through the source.
             run = self.current(number)
             if not run.errors:

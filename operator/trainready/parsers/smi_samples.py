@@ -12,7 +12,7 @@ DMON_HEADER = re.compile(
     r"^[ \t]{0,16}#[ \t]{0,9}(?:(?:Date|Time)[ \t]{1,16}){0,2}gpu[ \t]{1,16}(?:pwr|sm|mclk|pviol|fb|sbecc)\b",
     re.MULTILINE,
 )
-BARE_ROW = re.compile(
+_BARE_ROW = re.compile(
     r"^[ \t]{0,8}(?:\d{4}/[\d/ :.]{14,24}, )?(?:(\d{1,2}), )?(\d{1,3}) %[ \t]{0,8}$", re.MULTILINE
 )
 QUERY_WORDS = ("utilization.gpu", "clocks_throttle_reasons.", "clocks_event_reasons.")
@@ -31,6 +31,14 @@ _TABLE_GPU = re.compile(
 )
 _TABLE_LOAD = re.compile(r"\| ?\S{1,4} {1,6}(\d{1,3})C [^|]{1,60}\|[^|]{1,40}\| {1,12}(\d{1,3})% ")
 _IDENTITIES = ("index", "uuid", "gpu_uuid", "pci.bus_id", "gpu_bus_id", "serial")
+
+
+def is_bare_capture(text: str) -> bool:
+    """Utilisation alone, without a header. It fills the text, and does not count up as progress does."""
+    loads = [int(load) for _, load in _BARE_ROW.findall(text)]
+    lines = sum(bool(line.strip()) for line in text.split("\n"))
+    counts_up = loads == sorted(loads) and len(set(loads)) > 3
+    return len(loads) >= max(4, lines / 2) and not counts_up
 
 
 class SmiSamplesReader:
@@ -57,7 +65,7 @@ class SmiSamplesReader:
             cells = split_row(line, self._delimiter) if self._delimiter else line.split()
             if len(cells) == len(self._columns):
                 self._row(number, dict(zip(self._columns, map(str.strip, cells), strict=True)))
-        elif match := BARE_ROW.match(line):
+        elif match := _BARE_ROW.match(line):
             self._row(number, {"index": match[1] or "", "utilization.gpu": match[2]})
 
     def _table_line(self, number: int, line: str) -> None:

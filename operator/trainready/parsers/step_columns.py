@@ -56,6 +56,10 @@ _MEANINGS = (
 _PATTERNS = [(meaning, re.compile(pattern)) for meaning, pattern in _MEANINGS]
 _ONE_RANK = re.compile(rf"rank ?(\d{{1,6}})(?: (?:step )?time)?(?: {_UNIT})?")
 _MEASURES = {"seconds", "wait", "compute", "collective", "mfu", "tflops", "tokens", "tokens_per_gpu"}
+_OF_TRAINING = re.compile(
+    r"\b(?:loss|lr|epoch|grad|batch|mfu|tflops?|tok(?:ens?)?|world ?size|compute|fwd|bwd|forward|backward"
+    r"|comms?|communication|all ?reduce|nccl|collectives?|dataload\w*|data (?:time|wait|load\w*))\b"
+)
 
 
 @dataclass(frozen=True)
@@ -64,6 +68,10 @@ class Column:
     name: str
     unit: float | None
     """In seconds, if the name gives one."""
+
+    @property
+    def names_a_step(self) -> bool:
+        return re.search("step|iter", self.name, re.IGNORECASE) is not None
 
 
 @dataclass(frozen=True)
@@ -78,11 +86,12 @@ def layout_of(names: Iterable[str]) -> Layout | None:
     """None unless these are the columns of a table of training steps."""
     best: dict[str, tuple[int, Column]] = {}
     per_rank = {}
+    texts = []
     for index, name in enumerate(names):
         words = re.findall(r"[a-z0-9]+", re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", name[:64]).lower())
-        text = " ".join(words)
         if len(words) > 7 or re.search(r"[:=] ?\d", name[:64]):
             return None  # Prose, or a log line.
+        texts.append(text := " ".join(words))
         column = Column(index, name.strip()[:64], next((SECONDS[w] for w in words if w in SECONDS), None))
         if match := _ONE_RANK.fullmatch(text):
             per_rank[int(match[1])] = column
@@ -93,11 +102,23 @@ def layout_of(names: Iterable[str]) -> Layout | None:
                     best[meaning] = order, column
                 break
     columns = {meaning: column for meaning, (_, column) in best.items()}
-    named = "seconds" in columns and re.search("step|iter", columns["seconds"].name, re.IGNORECASE)
     if time := columns.pop("time", None):
         columns.setdefault("clock" if "seconds" in columns else "seconds", time)
     if len(per_rank) > 1 and "step" in columns:
         return Layout(columns, per_rank)
-    if named or (columns.keys() & {"step", "rank"} and columns.keys() & _MEASURES):
-        return Layout(columns, {})
-    return None
+    return Layout(columns, {}) if _about_training(columns, [text for text in texts if text]) else None
+
+
+def _about_training(columns: dict[str, Column], texts: list[str]) -> bool:
+    """Races have a rank and a time too, and simulations a step and a time, so it takes one more sign."""
+    if "seconds" in columns and columns["seconds"].names_a_step:
+        return True
+    if not (columns.keys() & {"step", "rank"} and columns.keys() & _MEASURES):
+        return False
+    if columns.keys() >= {"step", "rank"} or any(map(_OF_TRAINING.search, texts)):
+        return True
+    if "seconds" not in columns:
+        return False
+    if "step" in columns:
+        return len(columns) == len(texts)
+    return "node" in columns and "rank" in columns["rank"].name.lower()

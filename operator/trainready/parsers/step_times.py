@@ -4,9 +4,11 @@ import csv
 import json
 import re
 import sys
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
+from itertools import pairwise
 
 from trainready.facts.steps import Step, StepTimes
 from trainready.findings import one_line
@@ -82,12 +84,30 @@ def starts_table(line: str) -> bool:
     return bool(_header(line) or _record(line))
 
 
+def _measured(step: Step) -> bool:
+    return any(getattr(step, name) for name in _MEASURES)
+
+
+def _only_grows(steps: Sequence[Step]) -> bool:
+    """Whether the times count from the start of the run: on every rank they rise with each step, manyfold."""
+    ranks: dict[object, list[float]] = defaultdict(list)
+    for step in steps:
+        if step.seconds and step.step is not None:
+            ranks[step.job, step.node, step.rank].append(step.seconds)
+    return bool(ranks) and all(
+        len(times) > 3 and times[-1] >= 3 * times[0] and all(a < b for a, b in pairwise(times))
+        for times in ranks.values()
+    )
+
+
 class StepTimesReader:
     def __init__(self) -> None:
         self._table: tuple[Layout, str, int] | None = None
         self._steps = Thinned()
         self._columns: dict[str, str] = {}
         self._bare_uptime = False
+        self._bare_time = False
+        """The step time's column has a name such as `time`, which a running clock might have too."""
 
     def feed(self, number: int, line: str) -> None:
         line = line[: MAX_LINE * 4]
@@ -107,6 +127,7 @@ class StepTimesReader:
 
     def _row(self, number: int, layout: Layout, cells: Sequence[str]) -> None:
         step = Step(number)
+        self._bare_time = "seconds" in layout.columns and not layout.columns["seconds"].names_a_step
         usual = next((c.unit for name in _TIMES if (c := layout.columns.get(name)) and c.unit), 1.0)
         for name, column in layout.columns.items():
             cell = cells[column.index].strip()
@@ -133,13 +154,17 @@ class StepTimesReader:
             times = ((rank, cell_figure(cells[c.index])[0], c.unit) for rank, c in layout.per_rank.items())
             steps = [replace(step, rank=rank, seconds=t * (unit or 1)) for rank, t, unit in times if t]
         for each in steps:
-            if any(getattr(each, name) for name in _MEASURES):
+            if _measured(each):
                 self._steps.add(each)
-                if len(self._columns) < len(layout.columns):
+                if not self._columns.keys() >= layout.columns.keys():
                     self._columns |= {name: column.name for name, column in layout.columns.items()}
 
     def finish(self) -> StepTimes | None:
         steps = self._steps.kept
+        if self._bare_time and _only_grows(steps):
+            steps = [replace(step, clock=step.seconds, seconds=None) for step in steps]
+            steps = list(filter(_measured, steps))
+            self._columns["clock"] = self._columns.pop("seconds", "")
         if not steps:
             return None
         longest = max(step.uptime or 0 for step in steps)

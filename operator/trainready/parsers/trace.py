@@ -26,6 +26,10 @@ _DISTRIBUTED = re.compile(r'"distributedInfo"\s{0,99}:\s{0,99}\{([^\[\]{}]{0,999
 _RANK = re.compile(r'"(rank|world_size)"\s{0,9}:\s{0,9}(\d{1,7})\b', re.ASCII)
 _HOST = re.compile(r'"host_?name"\s{0,9}:\s{0,9}"([\w.-]{1,253})"', re.ASCII)
 _LOADER = re.compile(r"data_?load(?:er|ing)|get_batch|next_batch|batch.generator", re.IGNORECASE)
+_TORCH_CATEGORIES = (
+    *("kernel", "gpu_memcpy", "gpu_memset", "cuda_runtime", "cpu_op", "user_annotation", "python_function"),
+    *("Kernel", "Memcpy", "Memset", "Runtime", "Operator", "Trace"),
+)
 _CLASSES = {
     "nccl": r"^(?:void )?(?:nccl|rccl|msccl)|nccl(?:dev)?kernel|deep_ep::",
     "memory": r"elementwise|multi_tensor_apply|^triton_(?:poi|red|per)_",
@@ -82,6 +86,8 @@ class TraceReader:
         self._part = "head"
         self._about: dict[str, Any] = {}
         self._damaged = self._gpu_events = 0
+        self._torch: bool | None = None
+        """Whether any event is of PyTorch's kinds. Browsers and compilers write the same format."""
         self._devices: dict[str, dict[str, _Spans]] = {}
         self._loader = _Spans()
         self._steps: list[tuple[float, float]] = []
@@ -139,6 +145,8 @@ class TraceReader:
 
     def _event(self, event: dict[str, Any]) -> None:
         category, name = event.get("cat"), event.get("name")
+        if category:
+            self._torch = self._torch or category in _TORCH_CATEGORIES
         if not isinstance(name, str) or category in ("cuda_runtime", "gpu_user_annotation"):
             return
         try:
@@ -181,7 +189,7 @@ class TraceReader:
             )
 
     def finish(self) -> Trace | None:
-        if self._part == "head":
+        if self._part == "head" or self._torch is False:
             return None
         sums: dict[str, float] = defaultdict(float)
         for lanes in self._devices.values():

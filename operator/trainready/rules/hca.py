@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from trainready.findings import Finding, Reason, finding
+from trainready.parsers.lines import whole
 from trainready.rules.evidence import counted, listed
 
 _MAX_ENTRIES = 32
@@ -22,9 +23,7 @@ class HcaFilter:
     def parse(cls, text: str) -> "HcaFilter":
         rest = text.removeprefix("^")
         parts = [entry.split(":") for entry in rest.removeprefix("=").split(",")]
-        entries = [
-            (name, int(more[0]) if more and more[0].isdecimal() else None) for name, *more in parts if name
-        ]
+        entries = [(name, whole(more[0]) if more else None) for name, *more in parts if name]
         return cls(text, text.startswith("^"), rest.startswith("="), tuple(entries[:_MAX_ENTRIES]))
 
     def selects(self, device: str, port: int = 1) -> bool:
