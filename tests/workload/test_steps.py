@@ -9,7 +9,7 @@ from tests.workload.bench import facts, judge, judged, read, reasons, table
 from trainready.diagnose.format import Context
 from trainready.diagnose.workload import OutsideTheJob, bundle_sections
 from trainready.facts.steps import Step
-from trainready.parsers.step_columns import layout_of
+from trainready.parsers.step_columns import header_of
 from trainready.parsers.thinning import Thinned
 
 
@@ -298,7 +298,7 @@ def test_a_column_for_each_rank():
 )
 def test_column_names(meaning, names):
     for name in names.split("|"):
-        assert layout_of(["rank", "compute_s", name]).columns[meaning].name == name
+        assert header_of(("rank", "compute_s", name)).columns[meaning].name == name
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,6 @@ import pytest
 from tests.workload.bench import ADD, GEMM, LOADER, NCCL, facts, judge, read, reasons, trace
 from trainready.diagnose.format import Unreadable
 from trainready.parsers import trace as parser
-from trainready.parsers.trace import parse_trace
 
 HEALTHY = [(LOADER, 300), (GEMM, 60_000), (ADD, 10_000), (NCCL, 8000)]
 
@@ -47,6 +46,13 @@ def test_the_rank_that_waits_least_is_the_straggler_and_the_network_is_not_blame
     [cited] = judge(*waiting, trace((GEMM, 95_000), (NCCL, 5000), rank=3), rank_hosts={3: "gpu-3"})
     assert (reasons([cited]), cited.ranks, cited.finding.node) == (["Failure SlowRank"], (3,), "gpu-3")
     assert reasons(judge(*waiting)) == ["Failure CommunicationBound"]
+
+
+def parse_trace(pieces):
+    reader = parser.TraceReader()
+    for piece in pieces:
+        reader.feed(piece)
+    return reader.finish()
 
 
 @pytest.mark.parametrize("size", [1, 7, 1000])

@@ -12,7 +12,17 @@ from trainready.diagnose.nics import judge_gids, judge_settings, judge_switches
 from trainready.diagnose.nodes import judge_machines
 from trainready.diagnose.rates import judge_counters
 from trainready.findings import REASONS
-from trainready.parsers import arista, counters, dmesg, lspci, mlxconfig, nvidia_smi, ports
+from trainready.parsers import (
+    arista,
+    counters,
+    dmesg,
+    lspci,
+    mlxconfig,
+    ports,
+    smi_nvlink,
+    smi_query,
+    smi_topology,
+)
 from trainready.parsers.lines import MAX_LINE
 from trainready.parsers.reading import Lines, Reading
 
@@ -73,7 +83,7 @@ def _format(
 
 _STATISTIC = r"^[ \t]{0,16}(?:NIC statistics:|(?:port\.)?(?:[rt]x|np|rp|link)_\w{1,60}: +\d{1,20} *$)"
 _QUERIED = r"GPU [0-9A-F]{4,8}:\w\w:\w\w\.\d *$|determine the device handle|Slowdown +: Active|" + "|".join(
-    nvidia_smi.NO_DRIVER
+    smi_query.NO_DRIVER
 )
 _CONFIGURED = r"Configurations:\s{1,80}(?:Default|Current|Next Boot)|(?:ROCE_CC_\w{1,60}|LINK_TYPE_P1)[ \t]"
 _ADDRESSED = r"[0-9a-f]{2}:[0-9a-f]{2}\.[0-7] [A-Z3][^:\n]{0,40}(?:ontroller|ridge)[^:\n]{0,10}: "
@@ -107,11 +117,11 @@ FORMATS = (
     _format("dmesg", dmesg.parse_dmesg, _kernel_log),
     _format(
         "nvidia-smi",
-        nvidia_smi.parse_query,
-        matches(_QUERIED, "GPU 0", "device handle", "Slowdown ", *nvidia_smi.NO_DRIVER),
+        smi_query.parse_query,
+        matches(_QUERIED, "GPU 0", "device handle", "Slowdown ", *smi_query.NO_DRIVER),
     ),
-    _format("nvlink", nvidia_smi.parse_nvlink, matches(r"Link \d{1,2}: |all links are in", "(UUID: ")),
-    _format("topo", nvidia_smi.parse_topology, matches(r"GPU0\s{1,40}X\s", "GPU0")),
+    _format("nvlink", smi_nvlink.parse_nvlink, matches(r"Link \d{1,2}: |all links are in", "(UUID: ")),
+    _format("topo", smi_topology.parse_topology, matches(r"GPU0\s{1,40}X\s", "GPU0")),
     _format("arista", arista.parse_rates, matches(r"\d:\d\d +[\d.]{1,14} +[\d.]{1,7}% ", "Et", "Out Mbps")),
     _format("arista", arista.parse_pfc, has("RxPfc", "RxPause", "x Pause: ", "Rx Pause", "Rx Pfc")),
 )

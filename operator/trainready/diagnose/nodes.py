@@ -189,15 +189,14 @@ def _gpus(machine: Machine) -> Iterator[Cited]:
 def _idle_link(name: str, gpu: Gpu) -> Finding:
     hop = gpu.pcie if gpu.pcie and gpu.pcie.degraded else gpu.pcie_above
     assert hop
-    now, best = f"{hop.speed:g}GT/s x{hop.width}", f"{hop.best_speed or 0:g}GT/s x{hop.best_width}"
     return suspicion(
         Reason.PCIE_DEGRADED,
-        f"The PCIe link {'above' if hop.address else 'of'} {name} runs at {now}, and can do {best}. "
+        f"The PCIe link {'above' if hop.address else 'of'} {name} runs at {hop.now}, and can do {hop.best}. "
         "An idle GPU may do that to save power.",
         "Run `nvidia-smi -q` while a job keeps the GPU busy, and pass its output too.",
         device=name,
-        observed=now,
-        expected=best,
+        observed=hop.now,
+        expected=hop.best,
     )
 
 

@@ -10,7 +10,7 @@ from trainready.facts.perftest import PerftestRun
 from trainready.findings import Reason, finding
 from trainready.parsers.lines import MAX_LINE
 from trainready.parsers.perftest import parse_perftest
-from trainready.rules.evidence import rate, size
+from trainready.rules.evidence import link_rate, size
 
 OF_LINE_RATE = 0.9
 LEAST_BYTES = 2**15
@@ -75,9 +75,9 @@ def _judge_run(path: str, run: PerftestRun, context: Context) -> Iterator[Cited]
     row = Evidence(path, run.best.line, f"{run.best.size} bytes: {run.best.average:g} {run.unit}")
     known = link_gbps(context, path, run.device)
     line = known or next((gbps for gbps in _LINK_RATES if gbits <= gbps * _LOOPBACK_EXCESS), _LINK_RATES[-1])
-    details = {"device": run.device, "observed": rate(gbits), "expected": rate(OF_LINE_RATE * line)}
-    message = f"{name} reached {rate(gbits)}, {gbits / line:.0%} of a {rate(line)} link."
-    hint = f"Say what the link should carry, as in {again(path, f'--link-speed {rate(line)}')}."
+    details = {"device": run.device, "observed": link_rate(gbits), "expected": link_rate(OF_LINE_RATE * line)}
+    message = f"{name} reached {link_rate(gbits)}, {gbits / line:.0%} of a {link_rate(line)} link."
+    hint = f"Say what the link should carry, as in {again(path, f'--link-speed {link_rate(line)}')}."
     if gbits >= OF_LINE_RATE * line:
         if not known:
             yield unmeasured(f"{message} The output does not give the link's rate.", hint, row)

@@ -2,10 +2,10 @@
 
 from typing import Any
 
+from trainready.facts import clocks
 from trainready.facts.samples import GpuSamples, Metric
 from trainready.facts.steps import StepTimes, TrainingLog
 from trainready.facts.trace import Trace
-from trainready.parsers.nvidia_smi import CLOCK_BITS
 from trainready.rules.runs import typical
 from trainready.rules.utilisation import held_down_by
 
@@ -70,7 +70,7 @@ def of_dcgm(samples: GpuSamples) -> dict[str, Any]:
 
 def of_smi(samples: GpuSamples) -> dict[str, Any]:
     events = [(gpu.index, held_down_by(gpu) or 0) for gpu in samples.gpus]
-    reasons = {name: [index for index, mask in events if mask & bit] for name, bit in CLOCK_BITS.items()}
+    reasons = {name: [index for index, mask in events if mask & bit] for name, bit in clocks.BY_TITLE.items()}
     busy = [values for gpu in samples.gpus if (values := gpu.values.get(Metric.BUSY))]
     return {
         "tool": samples.tool,

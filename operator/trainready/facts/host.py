@@ -11,6 +11,8 @@ from trainready.findings import Model
 
 MAX_XIDS = 16
 MAX_PODS = 16
+BUSY_PERCENT = 50
+"""The utilisation from which a GPU counts as under load."""
 
 
 class Gpu(Device):

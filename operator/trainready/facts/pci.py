@@ -35,6 +35,14 @@ class Hop(Model):
     def degraded(self) -> bool:
         return self.speed < (self.best_speed or 0) or self.width < (self.best_width or 0)
 
+    @property
+    def now(self) -> str:
+        return f"{self.speed:g}GT/s x{self.width}"
+
+    @property
+    def best(self) -> str:
+        return f"{self.best_speed or 0:g}GT/s x{self.best_width}"
+
 
 class Device(Model):
     """What GPUs and NICs share."""

@@ -8,7 +8,7 @@ import re
 from trainready.parsers.reading import Lines, PortRate, Reading, Sample, cite
 
 _PORT = r"((?:Et|Ethernet|Po|Port-Channel|Ma|Management)\d[\d/.]{0,12})"
-_FLOW = r"(\d{1,9}(?:\.\d{1,3})?) +(\d{1,3}(?:\.\d{1,3})?)% +\d{1,9}(?:\.\d{1,3})?"
+_FLOW = r"\d{1,9}(?:\.\d{1,3})? +(\d{1,3}(?:\.\d{1,3})?)% +\d{1,9}(?:\.\d{1,3})?"
 RATE = re.compile(rf"{_PORT} (.{{0,60}}?) ?\d{{1,2}}:\d\d {_FLOW} {_FLOW}", re.ASCII)
 _PFC = re.compile(rf"{_PORT} (\d{{1,19}}) (\d{{1,19}})", re.ASCII)
 _PAUSES = re.compile(r"([RT]x) Pause: (\d{1,19})\b", re.ASCII)
@@ -26,7 +26,7 @@ def parse_rates(lines: Lines, command: str = "") -> list[Reading]:
             readings.append(Reading("interface rates", number))
             seen.clear()
         seen.add(row[1])
-        readings[-1].rates.append(PortRate(row[1], row[2], float(row[5]), float(row[6]), cite(number, line)))
+        readings[-1].rates.append(PortRate(row[1], row[2], float(row[4]), cite(number, line)))
     for reading in readings:
         loads = {rate.port: rate.out_percent for rate in reading.rates}
         reading.facts = {"tool": reading.tool, "ports": len(loads), "out_percent": loads}

@@ -3,10 +3,11 @@
 import re
 from collections.abc import Iterable, Mapping
 
+from trainready.facts import clocks
 from trainready.facts.samples import GpuSamples, Metric
+from trainready.parsers.cells import cell_figure, split_row
 from trainready.parsers.gpu_series import METRICS, Collector
 from trainready.parsers.lines import MAX_LINE, figure, whole
-from trainready.parsers.step_times import cell_figure, split_row
 
 SAMPLE = re.compile(
     r"^[ \t]{0,16}(DCGM_(?:FI|EXP)_\w{1,80})(?:\{(.{0,4000})\})?[ \t]{1,99}([-+\dN]\S*)", re.MULTILINE
@@ -17,7 +18,12 @@ DMON_HEADER = re.compile(
 )
 _LABEL = re.compile(r'\b(\w{1,64})="([^"]{0,300})"')
 _FIELD = re.compile(r"DCGM_FI_\w{1,80}")
-_EVENT_BITS = {"hw_slowdown": 0x8, "sw_thermal": 0x20, "hw_thermal": 0x40, "hw_power_brake": 0x80}
+_CLOCK_EVENTS = {
+    "hw_slowdown": clocks.HARDWARE_SLOWDOWN,
+    "sw_thermal": clocks.SOFTWARE_THERMAL,
+    "hw_thermal": clocks.HARDWARE_THERMAL,
+    "hw_power_brake": clocks.POWER_BRAKE,
+}
 _HOST_LABELS = ("kubernetes_node", "node", "Hostname", "hostname", "instance")
 QUERIED = (
     *(name for name in METRICS if name.startswith("DCGM_")),
@@ -39,7 +45,7 @@ def add_series(
         if name == "DCGM_EXP_XID_ERRORS_COUNT" and value:
             collector.add(gpu, Metric.XID, whole(labels.get("xid", "")), line)
         elif name == "DCGM_EXP_CLOCK_EVENTS_COUNT" and value:
-            collector.add(gpu, Metric.CLOCK_EVENTS, _EVENT_BITS.get(labels.get("clock_event", "")), line)
+            collector.add(gpu, Metric.CLOCK_EVENTS, _CLOCK_EVENTS.get(labels.get("clock_event", "")), line)
         elif not (labels.get("GPU_I_ID") and METRICS.get(name) in (Metric.ENGINE, Metric.TENSOR)):
             # A MIG instance's activity is a share of the whole GPU, and would read as idle.
             collector.add(gpu, METRICS.get(name), value, line)

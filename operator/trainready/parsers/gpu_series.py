@@ -2,6 +2,7 @@
 
 from array import array
 
+from trainready.facts import clocks
 from trainready.facts.samples import GpuSamples, GpuSeries, Metric
 from trainready.findings import one_line
 from trainready.parsers.lines import whole
@@ -28,7 +29,6 @@ _NAMES = {
 }
 METRICS = {name: metric for metric, names in _NAMES.items() for name in names.split()}
 _SHARES = (Metric.BUSY, Metric.ENGINE, Metric.TENSOR, Metric.DRAM, Metric.FP32)
-_FAULT_BITS = 0xE8
 # DCGM reports "not supported" and the like as values from these up.
 _BLANK_INT32, _BLANK_FLOAT = 0x7FFFFFF0, 2.0**47
 
@@ -68,7 +68,7 @@ class Collector:
         if metric in _SHARES and value > 1.001:
             return
         gpu.lines.setdefault(metric, line)
-        fault = metric is Metric.XID or (metric is Metric.CLOCK_EVENTS and int(value) & _FAULT_BITS)
+        fault = metric is Metric.XID or (metric is Metric.CLOCK_EVENTS and int(value) & clocks.THROTTLING)
         if fault and value and (id(gpu), metric) not in self._faulty:
             self._faulty.add((id(gpu), metric))
             gpu.lines[metric] = line

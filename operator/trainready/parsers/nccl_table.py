@@ -20,7 +20,7 @@ _NCCL_PREFIX = re.compile(r":\d+:\d+ \[\d+\] ", re.ASCII)
 
 
 @dataclass(frozen=True)
-class Layout:
+class Columns:
     """Where the figures are, counted from the first placement's time."""
 
     root: bool
@@ -49,7 +49,7 @@ class Layout:
 
 
 @dataclass(frozen=True, slots=True)
-class Reading:
+class MarkedRow:
     """A row, and the marks that its collective leaves on it."""
 
     row: NcclTestRow
@@ -89,14 +89,14 @@ def before_nccl_text(line: str) -> str:
 
 
 class Table:
-    """Turns lines, and pieces of lines, into readings."""
+    """Turns lines, and pieces of lines, into rows."""
 
     def __init__(self) -> None:
-        self.layout: Layout | None = None
+        self.columns: Columns | None = None
         self._start: tuple[int, int] | None = None
         self._tokens: list[str] = []
 
-    def read(self, number: int, text: str) -> Reading | None:
+    def read(self, number: int, text: str) -> MarkedRow | None:
         if kind := _TYPE.search(text):
             sizes = text[: kind.start()].rsplit(None, 2)[-2:]
             size = whole(sizes[0].rpartition(":")[2]) if len(sizes) == 2 else None
@@ -109,23 +109,23 @@ class Table:
             self._tokens += _trailing_figures(text)
         return self._complete(*self._start)
 
-    def _complete(self, number: int, size: int) -> Reading | None:
+    def _complete(self, number: int, size: int) -> MarkedRow | None:
         values = self._tokens
         operation = values[0] if values and values[0] in _OPERATIONS else None
         values = values[1:] if operation else values
-        layout = self.layout or Layout.of_row(operation, values)
-        root = values[0] if layout.root and values else None
-        values = values[layout.root :]
-        if len(values) <= max(layout.busbw[1], layout.checks[1]):
+        columns = self.columns or Columns.of_row(operation, values)
+        root = values[0] if columns.root and values else None
+        values = values[columns.root :]
+        if len(values) <= max(columns.busbw[1], columns.checks[1]):
             return None
         self._start = None
-        first, second = (figure(values[i]) for i in layout.busbw)
-        algbw = figure(values[layout.busbw[0] - 1])
+        first, second = (figure(values[i]) for i in columns.busbw)
+        algbw = figure(values[columns.busbw[0] - 1])
         if first is None or second is None or algbw is None:
             return None
-        checks = values[layout.checks[0]], values[layout.checks[1]]
-        wrong = layout.counts_wrong and any(figure(check) for check in checks)
-        return Reading(NcclTestRow(number, size, first, second, wrong), operation, root, algbw, checks)
+        checks = values[columns.checks[0]], values[columns.checks[1]]
+        wrong = columns.counts_wrong and any(figure(check) for check in checks)
+        return MarkedRow(NcclTestRow(number, size, first, second, wrong), operation, root, algbw, checks)
 
 
 def _trailing_figures(text: str) -> list[str]:

@@ -13,7 +13,7 @@ from trainready.parsers.lines import (
     figure,
     quote,
 )
-from trainready.parsers.nccl_table import Layout, Reading, Table, before_nccl_text
+from trainready.parsers.nccl_table import Columns, MarkedRow, Table, before_nccl_text
 
 _COLLECTIVES = (
     "all_reduce|all_gather|reduce_scatter|alltoallv?|sendrecv|broadcast|reduce|gather|scatter|hypercube"
@@ -41,8 +41,8 @@ class _Run:
         self.groups = 1
         self.first_rank: dict[str, int] = {}
         self.gpu: str | None = None
-        self.readings: list[Reading] = []
-        self.largest: Reading | None = None
+        self.rows: list[MarkedRow] = []
+        self.largest: MarkedRow | None = None
         self.peak: float | None = None
         self.average: float | None = None
         self.errors: list[str] = []
@@ -55,7 +55,7 @@ class _Run:
     @property
     def under_way(self) -> bool:
         """A header now starts another run. Until then it is a copy's, of a binary built without MPI."""
-        return bool(self.readings or self.errors or self.summaries or self.ranks > 1)
+        return bool(self.rows or self.errors or self.summaries or self.ranks > 1)
 
     def add_rank(self, match: re.Match[str]) -> None:
         rank, host = int(match[1]), match[3]
@@ -66,12 +66,12 @@ class _Run:
         if len(self.first_rank) < MAX_HOSTS:
             self.first_rank[host] = min(rank, self.first_rank.get(host, rank))
 
-    def add_reading(self, reading: Reading) -> None:
-        row = reading.row
-        if len(self.readings) < MAX_ROWS:
-            self.readings.append(reading)
+    def add_row(self, marked: MarkedRow) -> None:
+        row = marked.row
+        if len(self.rows) < MAX_ROWS:
+            self.rows.append(marked)
         if not self.largest or (row.size, row.busbw) > (self.largest.row.size, self.largest.row.busbw):
-            self.largest = reading
+            self.largest = marked
         self.peak = max(self.peak or 0.0, row.busbw)
         if row.wrong and not self.errors:
             self.fail(row.line, f"wrong values in the result for {row.size} bytes")
@@ -93,7 +93,7 @@ class _Run:
             gpu=self.gpu,
             groups=self.groups,
             copies=max(self.headers, 1),
-            rows=tuple(reading.row for reading in self.readings),
+            rows=tuple(marked.row for marked in self.rows),
             largest=self.largest.row if self.largest else None,
             peak_busbw=self.peak,
             avg_busbw=self.average,
@@ -147,11 +147,11 @@ class NcclTestsReader:
             if program and run.headers and run.collective not in (None, program[1]):
                 run = self.begin(number)
             run.collective = program[1] if program else None
-        elif " busbw " in line and (layout := Layout.of_header(line)):
+        elif " busbw " in line and (columns := Columns.of_header(line)):
             run = self.unfinished(number)
-            if run.readings and run.headers <= 1:
+            if run.rows and run.headers <= 1:
                 self.begin(number)
-            self.table.layout = layout
+            self.table.columns = columns
         elif "Out of bounds values" in line and "FAILED" in line:
             self.current(number).fail(number, line)
         elif average := _AVERAGE.search(line):
@@ -162,8 +162,8 @@ class NcclTestsReader:
                 run.fail(number, line)
 
     def row(self, number: int, text: str) -> None:
-        if reading := self.table.read(number, text):
-            self.unfinished(number).add_reading(reading)
+        if marked := self.table.read(number, text):
+            self.unfinished(number).add_row(marked)
 
     def other(self, number: int, line: str) -> None:
         if "Test " in line and _FAILURE.search(line):

@@ -72,7 +72,6 @@ class Matrix:
 class PortRate:
     port: str
     description: str
-    out_mbps: float
     out_percent: float
     line: LogLine
 

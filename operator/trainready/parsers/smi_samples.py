@@ -1,12 +1,15 @@
 """Reads nvidia-smi's samples over time: `--query-gpu … --format=csv`, `dmon`, and its plain table."""
 
 import re
+from functools import reduce
+from operator import or_
 
+from trainready.facts import clocks
 from trainready.facts.samples import GpuSamples, GpuSeries, Metric
 from trainready.findings import one_line
+from trainready.parsers.cells import cell_figure, split_row
 from trainready.parsers.gpu_series import METRICS, Collector
 from trainready.parsers.lines import MAX_LINE, figure, whole
-from trainready.parsers.step_times import cell_figure, split_row
 
 DMON_HEADER = re.compile(
     r"^[ \t]{0,16}#[ \t]{0,9}(?:(?:Date|Time)[ \t]{1,16}){0,2}gpu[ \t]{1,16}(?:pwr|sm|mclk|pviol|fb|sbecc)\b",
@@ -16,13 +19,13 @@ _BARE_ROW = re.compile(
     r"^[ \t]{0,8}(?:\d{4}/[\d/ :.]{14,24}, )?(?:(\d{1,2}), )?(\d{1,3}) %[ \t]{0,8}$", re.MULTILINE
 )
 QUERY_WORDS = ("utilization.gpu", "clocks_throttle_reasons.", "clocks_event_reasons.")
-CLOCK_EVENTS = {
-    "hw_slowdown": 0x8,
-    "sw_thermal_slowdown": 0x20,
-    "hw_thermal_slowdown": 0x40,
-    "hw_power_brake_slowdown": 0x80,
-    "sw_power_cap": 0x4,
-    "gpu_idle": 0x1,
+_CLOCK_EVENTS = {
+    "hw_slowdown": clocks.HARDWARE_SLOWDOWN,
+    "sw_thermal_slowdown": clocks.SOFTWARE_THERMAL,
+    "hw_thermal_slowdown": clocks.HARDWARE_THERMAL,
+    "hw_power_brake_slowdown": clocks.POWER_BRAKE,
+    "sw_power_cap": clocks.POWER_CAP,
+    "gpu_idle": clocks.IDLE,
 }
 _QUERY = re.compile(r"--query-gpu[= ][\"']?([\w.,]{1,2000})")
 _NAME = re.compile(r"\s{0,9}([a-z_][\w.]{0,80})(?: \[[^\]]{1,9}\])?\s{0,9}")
@@ -110,11 +113,11 @@ def _clock_events(row: dict[str, str]) -> int | None:
     masks = []
     for name, cell in row.items():
         if name == "tviol" and (violated := figure(cell)) is not None:
-            masks.append(CLOCK_EVENTS["sw_thermal_slowdown"] if violated else 0)
+            masks.append(clocks.SOFTWARE_THERMAL if violated else 0)
         elif "_reasons." in name:
             reason = name.partition(".")[2]
             if reason == "active" and re.fullmatch(r"0x[\da-fA-F]{1,16}", cell):
                 masks.append(int(cell, 16))
             elif cell in ("Active", "Not Active"):
-                masks.append(CLOCK_EVENTS.get(reason, 0) if cell == "Active" else 0)
-    return sum(1 << bit for bit in range(16) if any(mask >> bit & 1 for mask in masks)) if masks else None
+                masks.append(_CLOCK_EVENTS.get(reason, 0) if cell == "Active" else 0)
+    return reduce(or_, masks) & 0xFFFF if masks else None

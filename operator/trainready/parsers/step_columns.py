@@ -1,8 +1,8 @@
 """What the columns of a home-made table of step times mean, from the words in their names."""
 
 import re
-from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 
 SECONDS = {
     **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1.0),
@@ -75,14 +75,15 @@ class Column:
 
 
 @dataclass(frozen=True)
-class Layout:
+class Header:
     columns: dict[str, Column]
     """By the field of a step that each fills."""
     per_rank: dict[int, Column]
     """For a table that has a column of step times for each rank."""
 
 
-def layout_of(names: Iterable[str]) -> Layout | None:
+@lru_cache(maxsize=64)
+def header_of(names: tuple[str, ...]) -> Header | None:
     """None unless these are the columns of a table of training steps."""
     best: dict[str, tuple[int, Column]] = {}
     per_rank = {}
@@ -105,8 +106,8 @@ def layout_of(names: Iterable[str]) -> Layout | None:
     if time := columns.pop("time", None):
         columns.setdefault("clock" if "seconds" in columns else "seconds", time)
     if len(per_rank) > 1 and "step" in columns:
-        return Layout(columns, per_rank)
-    return Layout(columns, {}) if _about_training(columns, [text for text in texts if text]) else None
+        return Header(columns, per_rank)
+    return Header(columns, {}) if _about_training(columns, [text for text in texts if text]) else None
 
 
 def _about_training(columns: dict[str, Column], texts: list[str]) -> bool:

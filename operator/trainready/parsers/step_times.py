@@ -1,67 +1,38 @@
 """Reads per-rank step times, as CSV in any dialect or as JSON lines."""
 
-import csv
 import json
 import re
 import sys
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import lru_cache
 from itertools import pairwise
 
 from trainready.facts.steps import Step, StepTimes
 from trainready.findings import one_line
+from trainready.parsers.cells import cell_figure, clock, split_row
 from trainready.parsers.lines import MAX_LINE, whole
-from trainready.parsers.step_columns import SECONDS, Layout, layout_of
-from trainready.parsers.thinning import Thinned, amount, clock
+from trainready.parsers.step_columns import SECONDS, Header, header_of
+from trainready.parsers.thinning import Thinned
 
 _HEADER_HINT = re.compile(r"step|iter|rank", re.IGNORECASE)
 _OPENING = re.compile(r'\{\s{0,99}"')
 _NUMBER_CELL = re.compile(r"(?:^|[,;\t|])[ \"]{0,9}-?\d")
-_WITH_UNIT = re.compile(r"([\d.,eE+-]{1,40}) ?([a-zA-Z%/]{0,12})", re.ASCII)
 _WHOLE = re.compile(r"(?:rank|gpu|cuda:)?[ _-]?(\d{1,12})(?:[.,]0+)?", re.ASCII | re.IGNORECASE)
 _TIMES = ("seconds", "wait", "compute", "collective")
 _MEASURES = (*_TIMES, "mfu", "tflops", "tokens", "tokens_per_gpu", "samples")
 
 
-def split_row(line: str, delimiter: str) -> list[str]:
-    if '"' not in line:
-        return line.split(delimiter)
-    try:
-        return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-    except csv.Error:
-        return []
-
-
-def cell_figure(cell: str) -> tuple[float | None, str]:
-    """A number with either decimal mark, and any unit after it."""
-    if (plain := amount(cell)) is not None:
-        return plain, ""
-    if not (match := _WITH_UNIT.fullmatch(cell.strip())):
-        return None, ""
-    text = match[1]
-    if "," in text:
-        grouped = text.rfind(".") > text.rfind(",") or text.count(",") > 1
-        text = text.replace(",", "") if grouped else text.replace(".", "").replace(",", ".")
-    return amount(text), match[2]
-
-
-@lru_cache(maxsize=64)
-def _layout(names: tuple[str, ...]) -> Layout | None:
-    return layout_of(names)
-
-
-def _header(line: str) -> tuple[Layout, str, int] | None:
+def _table(line: str) -> tuple[Header, str, int] | None:
     if not _HEADER_HINT.search(line) or _NUMBER_CELL.search(line) or "{" in line or '":' in line:
         return None
     delimiter = max(";\t,|", key=line.count)
     names = split_row(line, delimiter)
-    layout = _layout(tuple(names)) if sum(bool(name.strip()) for name in names) > 1 else None
-    return (layout, delimiter, len(names)) if layout else None
+    header = header_of(tuple(names)) if sum(bool(name.strip()) for name in names) > 1 else None
+    return (header, delimiter, len(names)) if header else None
 
 
-def _record(line: str) -> tuple[Layout, list[str]] | None:
+def _record(line: str) -> tuple[Header, list[str]] | None:
     """A JSON object, after any logger's prefix. One level of nesting is flattened."""
     opening = _OPENING.search(line)
     start, end = opening.start() if opening else -1, line.rfind("}")
@@ -75,13 +46,13 @@ def _record(line: str) -> tuple[Layout, list[str]] | None:
     for name, value in record.items():
         flat |= value if isinstance(value, dict) else {name: value}
     flat = {name: value for name, value in flat.items() if not isinstance(value, list)}
-    layout = _layout(tuple(flat))
-    return (layout, ["" if value is None else str(value) for value in flat.values()]) if layout else None
+    header = header_of(tuple(flat))
+    return (header, ["" if value is None else str(value) for value in flat.values()]) if header else None
 
 
 def starts_table(line: str) -> bool:
     line = line[:MAX_LINE]
-    return bool(_header(line) or _record(line))
+    return bool(_table(line) or _record(line))
 
 
 def _measured(step: Step) -> bool:
@@ -102,7 +73,7 @@ def _only_grows(steps: Sequence[Step]) -> bool:
 
 class StepTimesReader:
     def __init__(self) -> None:
-        self._table: tuple[Layout, str, int] | None = None
+        self._table: tuple[Header, str, int] | None = None
         self._steps = Thinned()
         self._columns: dict[str, str] = {}
         self._bare_uptime = False
@@ -114,22 +85,22 @@ class StepTimesReader:
         if "{" in line:
             if record := _record(line):
                 self._row(number, *record)
-        elif header := _header(line):
-            self._table = header
+        elif table := _table(line):
+            self._table = table
         elif self._table:
-            layout, delimiter, width = self._table
+            header, delimiter, width = self._table
             if len(cells := split_row(line, delimiter)) != width:
                 return
-            column = layout.columns.get("step")
+            column = header.columns.get("step")
             step = whole(cells[column.index]) if column else None
-            if step is None or not self._steps.passes_over(step, len(layout.per_rank) or 1):
-                self._row(number, layout, cells)
+            if step is None or not self._steps.passes_over(step, len(header.per_rank) or 1):
+                self._row(number, header, cells)
 
-    def _row(self, number: int, layout: Layout, cells: Sequence[str]) -> None:
+    def _row(self, number: int, header: Header, cells: Sequence[str]) -> None:
         step = Step(number)
-        self._bare_time = "seconds" in layout.columns and not layout.columns["seconds"].names_a_step
-        usual = next((c.unit for name in _TIMES if (c := layout.columns.get(name)) and c.unit), 1.0)
-        for name, column in layout.columns.items():
+        self._bare_time = "seconds" in header.columns and not header.columns["seconds"].names_a_step
+        usual = next((c.unit for name in _TIMES if (c := header.columns.get(name)) and c.unit), 1.0)
+        for name, column in header.columns.items():
             cell = cells[column.index].strip()
             if name in ("step", "rank"):
                 if match := _WHOLE.fullmatch(cell):
@@ -150,14 +121,14 @@ class StepTimesReader:
         if step.seconds and step.seconds > 1e8:  # A column named "time" that holds the time of day.
             step.clock, step.seconds = step.seconds, None
         steps = [step]
-        if layout.per_rank:
-            times = ((rank, cell_figure(cells[c.index])[0], c.unit) for rank, c in layout.per_rank.items())
+        if header.per_rank:
+            times = ((rank, cell_figure(cells[c.index])[0], c.unit) for rank, c in header.per_rank.items())
             steps = [replace(step, rank=rank, seconds=t * (unit or 1)) for rank, t, unit in times if t]
         for each in steps:
             if _measured(each):
                 self._steps.add(each)
-                if not self._columns.keys() >= layout.columns.keys():
-                    self._columns |= {name: column.name for name, column in layout.columns.items()}
+                if not self._columns.keys() >= header.columns.keys():
+                    self._columns |= {name: column.name for name, column in header.columns.items()}
 
     def finish(self) -> StepTimes | None:
         steps = self._steps.kept

@@ -1,13 +1,8 @@
 """Keeps a series of any length in bounded memory, without losing its shape."""
 
-import re
-from datetime import UTC, datetime
-
 from trainready.facts.steps import Step
-from trainready.parsers.lines import figure
 
 MAX_STEPS = 100_000
-_DATE = re.compile(r"(\d{4})[-/](\d\d)[-/](\d\d)[ T](\d\d):(\d\d):(\d\d)(?:[.,](\d{1,6}))?", re.ASCII)
 _GOLDEN = 0x9E3779B1
 
 
@@ -42,21 +37,3 @@ class Thinned:
 
     def _wanted(self, step: Step) -> bool:
         return (step.line if step.step is None else step.step) * _GOLDEN % 2**32 < self._below
-
-
-def amount(token: str) -> float | None:
-    """A figure of a size that sums and ratios can be trusted with."""
-    value = figure(token) if len(token) <= 40 else None
-    return value if value is not None and (value == 0 or 1e-12 < value < 1e16) else None
-
-
-def clock(text: str) -> float | None:
-    """The first date and time in the text, in seconds. Only differences count, so its zone does not."""
-    if not (match := _DATE.search(text)):
-        return None
-    year, month, day, hour, minute, second = map(int, match.groups()[:6])
-    try:
-        moment = datetime(year, month, day, hour, minute, second, tzinfo=UTC)
-    except ValueError:
-        return None
-    return moment.timestamp() + float(f"0.{match[7] or 0}")

@@ -4,7 +4,7 @@ import json
 import re
 from array import array
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import chain, pairwise
@@ -241,11 +241,3 @@ class TraceReader:
     def _top(self, kind: str) -> str | None:
         times = {name: time for (its, name), time in self._by_name.items() if its == kind}
         return max(times, key=times.__getitem__, default=None)
-
-
-def parse_trace(pieces: Iterable[str]) -> Trace | None:
-    """None if the text is no trace. Raises TraceTooOdd."""
-    reader = TraceReader()
-    for piece in pieces:
-        reader.feed(piece)
-    return reader.finish()

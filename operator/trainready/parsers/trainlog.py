@@ -5,8 +5,9 @@ from collections.abc import Iterable
 
 from trainready.facts.steps import Step, TrainingLog
 from trainready.findings import one_line
+from trainready.parsers.cells import amount, clock
 from trainready.parsers.lines import MAX_LINE
-from trainready.parsers.thinning import Thinned, amount, clock
+from trainready.parsers.thinning import Thinned
 
 _N = r"(\d[\d,]{0,24}(?:\.\d{0,20})?(?:[eE][-+]?\d{1,3})?)"
 _COLOUR = re.compile(r"(?:\x1b|\^\[)?\[[\d;]{1,12}m")

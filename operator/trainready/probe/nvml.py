@@ -12,13 +12,13 @@ from functools import partial
 from typing import Any, Literal
 
 from trainready.facts.bounded import MAX_GPUS
+from trainready.facts.host import BUSY_PERCENT
 from trainready.facts.pci import pci_address
 from trainready.probe.machine import Machine
 
 _INVALID_ARGUMENT, _NOT_SUPPORTED, _GPU_IS_LOST = 2, 3, 15
 _UNCORRECTED, _VOLATILE = 1, 0
 _MAX_LINKS = 36
-_BUSY_PERCENT = 50
 _LEGACY_COUNTERS = {"replay": 0, "recovery": 1, "crc": 2}
 # Hopper counts in the first three fields and may leave the legacy counters at zero. Blackwell has the rest.
 _COUNTER_FIELDS = {
@@ -88,7 +88,7 @@ def _read(nvml: Any, gpu: dict[str, Any], health: bool) -> None:
     if not health:
         return
     gpu["model"] = _ask(lambda: _text(nvml.nvmlDeviceGetName(handle)), gpu)
-    gpu["busy"] = _ask(lambda: nvml.nvmlDeviceGetUtilizationRates(handle).gpu >= _BUSY_PERCENT, gpu)
+    gpu["busy"] = _ask(lambda: nvml.nvmlDeviceGetUtilizationRates(handle).gpu >= BUSY_PERCENT, gpu)
     gpu["clock_events"] = _ask(lambda: nvml.nvmlDeviceGetCurrentClocksEventReasons(handle), gpu)
     if gpu["clock_events"] is None:
         gpu["clock_events"] = _ask(lambda: nvml.nvmlDeviceGetCurrentClocksThrottleReasons(handle), gpu)

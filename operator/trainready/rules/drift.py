@@ -17,7 +17,7 @@ DROP = 0.05
 DRIFT = 0.10
 AT_SCALE = 0.25
 JITTER = 0.12
-MIN_STEPS = 8
+TREND_STEPS = 8
 DAY = 86400
 
 _UNITS = {"mfu": "% MFU", "tflops": " TFLOPS", "samples": " samples/s"}
@@ -85,7 +85,7 @@ def _flat(rounds: Sequence[Round]) -> list[Step]:
 def slowdown_of(rounds: Sequence[Round]) -> Slowdown | None:
     """The last tenth against the first, if they differ by more than the noise explains."""
     rounds, costs = _timed(rounds)
-    if len(costs) < MIN_STEPS:
+    if len(costs) < TREND_STEPS:
         return None
     width = max(3, len(costs) // 10, min(10, len(costs) // 4))
     start, end = median(costs[:width]), median(costs[-width:])
@@ -156,7 +156,7 @@ def _with_uptime(runs: Sequence[Run], slowdowns: Sequence[Slowdown]) -> Iterator
     young, old = ((typical(steps, "uptime") or 0) / DAY for steps in (slowdown.before, slowdown.after))
     message = f"As node uptime grows from {young:.1f} to {old:.1f} days, step time rises {slowdown}"
     message += ", across restarts" * (len(runs) > 1) + ". Driver or kernel state builds up on the nodes."
-    sure = slowdown.rise > DRIFT and len(known) >= MIN_STEPS
+    sure = slowdown.rise > DRIFT and len(known) >= TREND_STEPS
     yield slowdown.sighting(Reason.STEP_TIME_DRIFT, message, _REBOOT, sure=sure)
 
 
@@ -237,7 +237,7 @@ def _at_scale(runs: Sequence[Run]) -> Iterator[Sighting]:
 def jitter(run: Run) -> Iterator[Sighting]:
     """The change that three in ten steps exceed. Checkpoints and evaluations are rarer than that."""
     rounds, costs = _timed(run.rounds)
-    if len(costs) < 2 * MIN_STEPS:
+    if len(costs) < 2 * TREND_STEPS:
         return
     changes = sorted(abs(after - before) for before, after in pairwise(costs))
     change = changes[len(changes) * 7 // 10] / median(costs)

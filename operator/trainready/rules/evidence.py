@@ -26,7 +26,7 @@ def counted(count: int, noun: str) -> str:
     return f"{count} {noun}" + "s" * (count != 1)
 
 
-def rate(gbps: float) -> str:
+def link_rate(gbps: float) -> str:
     return f"{gbps:g}Gb/s"
 
 

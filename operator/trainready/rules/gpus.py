@@ -2,15 +2,19 @@
 
 from collections.abc import Iterator
 
+from trainready.facts import clocks
 from trainready.facts.host import Gpu, HostFacts
 from trainready.facts.xid import Xid
-from trainready.findings import Assessment, Finding, Reason, finding
+from trainready.findings import Assessment, Finding, Reason, Severity, finding
 from trainready.rules.baseline import Baseline
 from trainready.rules.evidence import counted, judged, listed
 
 APPLICATION_XID_SECONDS = 24 * 3600
-_SLOWDOWNS = {0x80: "power brake", 0x40: "hardware thermal slowdown", 0x8: "hardware slowdown"}
-_SOFTWARE_THERMAL = 0x20
+_SLOWDOWNS = {
+    clocks.POWER_BRAKE: "power brake",
+    clocks.HARDWARE_THERMAL: "hardware thermal slowdown",
+    clocks.HARDWARE_SLOWDOWN: "hardware slowdown",
+}
 
 
 def gpu_name(host: HostFacts, baseline: Baseline, address: str | None, gpu: Gpu | None = None) -> str:
@@ -115,7 +119,7 @@ def _application_errors(host: HostFacts, baseline: Baseline) -> Assessment:
 
 def _throttling(host: HostFacts, baseline: Baseline) -> Assessment:
     slowed = [gpu for gpu in host.gpus if (gpu.clock_events or 0) & sum(_SLOWDOWNS)]
-    warm = [gpu for gpu in host.gpus if (gpu.clock_events or 0) & _SOFTWARE_THERMAL]
+    warm = [gpu for gpu in host.gpus if (gpu.clock_events or 0) & clocks.SOFTWARE_THERMAL]
     findings = []
     if affected := slowed or warm:
         events = affected[0].clock_events or 0
@@ -127,7 +131,7 @@ def _throttling(host: HostFacts, baseline: Baseline) -> Assessment:
                 f"The clocks of {listed(names, 8)} are held down by {cause}.",
                 device=names[0],
                 observed=cause,
-                **({} if slowed else {"severity": "Warning"}),
+                severity=Severity.FAILURE if slowed else Severity.WARNING,
             )
         )
     complete = bool(host.gpus) and all(gpu.clock_events is not None for gpu in host.gpus)

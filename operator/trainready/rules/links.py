@@ -9,7 +9,7 @@ from trainready.facts.host import HostFacts, Nic
 from trainready.facts.pci import Device, Hop
 from trainready.findings import Assessment, Finding, Reason, finding
 from trainready.rules.baseline import Baseline, expected_gbps
-from trainready.rules.evidence import counted, judged, listed, rate, together
+from trainready.rules.evidence import counted, judged, link_rate, listed, together
 from trainready.rules.gpus import gpu_name
 from trainready.rules.rails import Shape, kind
 
@@ -129,11 +129,11 @@ def _slow(nics: list[tuple[int, Nic]], usual: float | None, thresholds: Threshol
         if nic.gbps < least:
             yield finding(
                 Reason.LINK_SPEED_LOW,
-                f"{nic.name} on rail {rail} runs at {rate(nic.gbps)}; {why} {rate(least)}.",
+                f"{nic.name} on rail {rail} runs at {link_rate(nic.gbps)}; {why} {link_rate(least)}.",
                 device=nic.name,
                 rail=rail,
-                observed=rate(nic.gbps),
-                expected=rate(least),
+                observed=link_rate(nic.gbps),
+                expected=link_rate(least),
             )
 
 
@@ -159,12 +159,11 @@ def _pcie(host: HostFacts, nics: list[tuple[int, Nic]], baseline: Baseline, whol
 
 
 def _degraded(name: str, rail: int | None, hop: Hop) -> Finding:
-    now, best = f"{hop.speed:g}GT/s x{hop.width}", f"{hop.best_speed or 0:g}GT/s x{hop.best_width}"
     link = (
         f"The PCIe link of switch {hop.address}, above {name}," if hop.address else f"The PCIe link of {name}"
     )
-    message = f"{link} runs at {now}, but can do {best}."
-    return finding(Reason.PCIE_DEGRADED, message, device=name, rail=rail, observed=now, expected=best)
+    message = f"{link} runs at {hop.now}, but can do {hop.best}."
+    return finding(Reason.PCIE_DEGRADED, message, device=name, rail=rail, observed=hop.now, expected=hop.best)
 
 
 def _about(reason: Reason, nics: list[tuple[int, Nic]], what: str, **details: str) -> Finding:

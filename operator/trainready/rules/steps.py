@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from trainready.facts.steps import Step
-from trainready.rules.drift import MIN_STEPS, drift, jitter
+from trainready.rules.drift import TREND_STEPS, drift, jitter
 from trainready.rules.evidence import counted
 from trainready.rules.ranks import communication, starvation, stragglers
 from trainready.rules.runs import Run, cost, runs_of
@@ -24,7 +24,7 @@ def assess_steps(steps: Sequence[Step]) -> list[Sighting]:
                 causes[key] = sighting
     sightings = [*causes.values(), *drift(runs)]
     longest = max(sum(any(map(cost, round_)) for round_ in run.rounds) for run in runs)
-    if sightings or longest >= MIN_STEPS:
+    if sightings or longest >= TREND_STEPS:
         return sightings
     message = f"{counted(longest, 'timed step')} after the warm-up cannot show a trend or a slow rank."
     return [unmeasured(message, LOG_STEPS, Place(steps[0].path or "", steps[0].line, "the first step"))]

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from statistics import fmean, median
 
+from trainready.facts import clocks
 from trainready.facts.bounded import MAX_GPUS
 from trainready.facts.host import MAX_XIDS, Gpu, HostFacts
 from trainready.facts.samples import GpuSeries, Metric
@@ -21,7 +22,6 @@ TENSOR_IDLE = 0.15
 TENSOR_LOW = 0.25
 HOT = 83
 """°C."""
-_THERMAL = 0x20
 _FAULT_METRICS = (Metric.XID, Metric.UNCORRECTED_ECC, Metric.REMAP_FAILED, Metric.REMAP_PENDING)
 
 
@@ -65,11 +65,11 @@ def assess_samples(gpus: Sequence[Sampled]) -> list[Sighting]:
 def held_down_by(gpu: GpuSeries) -> int | None:
     """The clock events that are set in a tenth of the samples or more."""
     masks = [int(mask) for mask in gpu.values.get(Metric.CLOCK_EVENTS, ())]
-    bits = [1 << shift for shift in range(9)]
+    bits = clocks.BY_TITLE.values()
     lasting = sum(bit for bit in bits if masks and sum(bool(m & bit) for m in masks) * 10 >= len(masks))
     heat = gpu.values.get(Metric.THERMAL_VIOLATION, ())
     if len(heat) > 1 and sum(after > before for before, after in pairwise(heat)) * 10 >= len(heat):
-        return lasting | _THERMAL
+        return lasting | clocks.SOFTWARE_THERMAL
     return lasting if masks else None
 
 
@@ -105,9 +105,9 @@ def _hot_and_slow(host: Sequence[Sampled]) -> Iterator[Sighting]:
     fastest = max(max(gpu[Metric.SM_CLOCK], default=0) for gpu in host)
     slowed = []
     for gpu in host:
-        clocks, heat = gpu[Metric.SM_CLOCK], gpu[Metric.TEMPERATURE]
-        if clocks and heat and not gpu[Metric.CLOCK_EVENTS] and (not gpu.busy or max(gpu.busy) >= BUSY):
-            mhz, degrees = median(clocks[-len(clocks) // 4 :]), median(heat[-len(heat) // 4 :])
+        speeds, heat = gpu[Metric.SM_CLOCK], gpu[Metric.TEMPERATURE]
+        if speeds and heat and not gpu[Metric.CLOCK_EVENTS] and (not gpu.busy or max(gpu.busy) >= BUSY):
+            mhz, degrees = median(speeds[-len(speeds) // 4 :]), median(heat[-len(heat) // 4 :])
             if degrees >= HOT and mhz < fastest * 0.8:
                 slowed.append((mhz, degrees, gpu))
     if slowed:
