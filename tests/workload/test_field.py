@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from tests.workload.bench import ADD, GEMM, LOADER, NCCL, exporter, judged, read, table, trace
 from trainready.diagnose.format import Context, Unreadable
-from trainready.diagnose.workload import bundle_sections
+from trainready.diagnose.workload_bundle import bundle_sections
 
 KINDS = ("trace", "trainlog", "dcgm")
 TEXTS = [

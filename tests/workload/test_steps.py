@@ -7,7 +7,7 @@ import pytest
 
 from tests.workload.bench import facts, judge, judged, read, reasons, table
 from trainready.diagnose.format import Context
-from trainready.diagnose.workload import OutsideTheJob, bundle_sections
+from trainready.diagnose.workload_bundle import bundle_sections
 from trainready.facts.steps import Step
 from trainready.parsers.step_columns import header_of
 from trainready.parsers.thinning import Thinned
@@ -180,9 +180,7 @@ def rebooted(step, rank):
 def test_the_shapes_of_a_slowdown_are_told_apart(text, says):
     [cited] = judge(text)
     assert reasons([cited]) == ["Failure StepTimeDrift"]
-    assert isinstance(cited, OutsideTheJob) == (
-        says in ("storage is the", "node uptime", "3 jobs (j", "ECMP")
-    )
+    assert cited.outside_job == (says in ("storage is the", "node uptime", "3 jobs (j", "ECMP"))
     assert says in cited.finding.message
 
 

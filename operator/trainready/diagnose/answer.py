@@ -7,21 +7,21 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Any
 
-from trainready.diagnose.citing import NCCL_TEST
-from trainready.diagnose.format import Cited, Context, Document, Evidence, Hints
+from trainready.diagnose.citing import RING_TEST
+from trainready.diagnose.format import Context, Document, Hints
 from trainready.diagnose.intake import Intake
 from trainready.diagnose.nccl import rank_hosts
-from trainready.diagnose.workload import OutsideTheJob
 from trainready.findings import REASONS, Reason, Scope, Severity, one_line
+from trainready.rules.cited import Cited, Evidence
 
 MAX_EVIDENCE = 8
 
 _LADDER = (
-    (("nccl-tests", "nccl-log"), f"mpirun -x NCCL_DEBUG=INFO -x NCCL_ALGO=Ring -N 8 {NCCL_TEST}"),
+    (("nccl-tests", "nccl-log"), RING_TEST),
     (("nvidia-smi", "probe"), "nvidia-smi -q"),
     (("dmesg", "probe"), "sudo dmesg"),
     (("ibstat", "sysfs", "probe"), "ibstat"),
-    (("nccl-tests",), f"mpirun -x NCCL_DEBUG=INFO -x NCCL_ALGO=Ring -N 8 {NCCL_TEST}"),
+    (("nccl-tests",), RING_TEST),
     (("topo", "probe"), "nvidia-smi topo -m"),
     (("manifest",), "kubectl get pod POD -o yaml"),
     (("dcgm",), "dcgmi dmon -e 203,1002,1004,1005 -c 60"),
@@ -67,7 +67,7 @@ class Answer:
             return Verdict.UNKNOWN
         if found.reason is Reason.COLLECTIVE_TIMEOUT:
             return Verdict.UNKNOWN
-        own = found.scope is Scope.WORKLOAD and not isinstance(self.cause, OutsideTheJob)
+        own = found.scope is Scope.WORKLOAD and not self.cause.outside_job
         return Verdict.TUNING if own else Verdict.INFRASTRUCTURE
 
     @property

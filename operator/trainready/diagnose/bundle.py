@@ -11,13 +11,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from trainready.diagnose import workload
 from trainready.diagnose.answer import Answer
 from trainready.diagnose.format import Section
 from trainready.diagnose.nccl_output import NcclOutput
 from trainready.diagnose.redaction import redact
 from trainready.diagnose.render import render
 from trainready.diagnose.sources import STDIN
+from trainready.diagnose.workload_bundle import bundle_sections
 from trainready.rules.evidence import size
 
 MAX_INPUT_CHARACTERS = 8 * 2**20
@@ -58,18 +58,13 @@ class Bundle:
             Section(
                 "tests.txt", "".join(_tests(answer)) or "No output of nccl-tests or perftest was given.\n"
             ),
-            *workload.bundle_sections(answer.context),
+            *bundle_sections(answer.context),
         ]
         yield from (Section(section.name, redact(section.text)) for section in summaries)
         # What was not recognised may be anything, so it stays behind.
-        for number, path in enumerate(
-            dict.fromkeys(f["path"] for f in answer.files if f["path"] in self._spans)
-        ):
-            name = re.sub(r"\.(gz|bz2|xz)$", "", re.sub(r"[^\w.-]", "_", Path(path).name, flags=re.ASCII))[
-                -80:
-            ]
-            name = "stdin" if path == STDIN else name
-            yield Section(f"inputs/{number + 1:03}-{name}", redact(self._input(path)))
+        recognised = dict.fromkeys(file["path"] for file in answer.files if file["path"] in self._spans)
+        for number, path in enumerate(recognised, 1):
+            yield Section(f"inputs/{number:03}-{_member_name(path)}", redact(self._input(path)))
 
     def write(self, answer: Answer) -> None:
         """A zip if the name says so, and otherwise a gzipped tar."""
@@ -84,6 +79,12 @@ class Bundle:
                     data, member = section.text.encode(errors="replace"), tarfile.TarInfo(section.name)
                     member.size, member.mtime = len(data), int(self._target.stat().st_mtime)
                     archive.addfile(member, io.BytesIO(data))
+
+
+def _member_name(path: str) -> str:
+    """Inputs are stored unpacked, so a compressor's suffix goes."""
+    plain = re.sub(r"[^\w.-]", "_", Path(path).name, flags=re.ASCII)
+    return "stdin" if path == STDIN else re.sub(r"\.(gz|bz2|xz)$", "", plain)[-80:]
 
 
 def _redacted(value: Any) -> Any:

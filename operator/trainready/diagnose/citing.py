@@ -4,11 +4,13 @@ import re
 import shlex
 from collections.abc import Callable
 
-from trainready.diagnose.format import Chunk, Cited, Evidence
+from trainready.diagnose.format import Chunk
 from trainready.facts.nccl import LogLine
 from trainready.findings import Finding, Reason, Severity, finding
+from trainready.rules.cited import Cited, Evidence
 
 NCCL_TEST = "all_reduce_perf -b 1G -e 8G -f 2 -g 1"
+RING_TEST = f"mpirun -x NCCL_DEBUG=INFO -x NCCL_ALGO=Ring -N 8 {NCCL_TEST}"
 
 _OPERATOR_WORDS = {
     "spec.thresholds.linkSpeed": "--link-speed",

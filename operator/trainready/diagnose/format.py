@@ -6,12 +6,12 @@ own, so one file may hold several outputs, one after another or interleaved. Whe
 format judges all of its documents at once.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
-from trainready.findings import Finding
+from trainready.rules.cited import Cited
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
@@ -19,12 +19,6 @@ T_co = TypeVar("T_co", covariant=True)
 
 class Unreadable(Exception):
     """The input cannot be used. The message names the cause; the command adds the path and exits 2."""
-
-
-class Line(NamedTuple):
-    number: int
-    """From 1."""
-    text: str
 
 
 @dataclass(frozen=True)
@@ -38,9 +32,6 @@ class Chunk:
     Deep in a large log, NCCL's own lines keep their prefixes."""
     prefixed: str
     """The same lines, one for one, with those prefixes kept: they may name a rank, a pod or a time."""
-
-    def lines(self) -> Iterator[Line]:
-        return map(Line._make, enumerate(self.text.split("\n")[:-1], self.first))
 
     @cached_property
     def split(self) -> list[str]:
@@ -78,24 +69,6 @@ class Document(Generic[T]):
 
 
 @dataclass(frozen=True)
-class Evidence:
-    path: str
-    line: int | None = None
-    text: str = ""
-    """The line itself, or a few words on what the file shows."""
-
-
-@dataclass(frozen=True)
-class Cited:
-    """A finding, and where it was seen."""
-
-    finding: Finding
-    evidence: tuple[Evidence, ...] = ()
-    ranks: tuple[int, ...] = ()
-    """The ranks that it blames. With `Context.rank_hosts`, `--job` joins them to their nodes' reports."""
-
-
-@dataclass(frozen=True)
 class Hints:
     """What the user said of the hardware."""
 
@@ -126,7 +99,7 @@ class Format(Generic[T]):
     reader: Callable[[], Reader[T]]
     facts: Callable[[T], dict[str, Any]]
     """The `facts` of the JSON answer."""
-    judge: Callable[[Sequence[Document[T]], Context], Sequence[Cited]]
+    judge: Callable[[Sequence[Document[T]], Context], Iterable[Cited]]
     """Gets all of this format's documents, at least one. Formats that share a judge share one call to it.
     No findings means healthy: too little evidence is a `NotMeasured` finding whose fix is a command."""
     whole_file: bool = False

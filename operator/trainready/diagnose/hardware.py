@@ -6,11 +6,13 @@ from typing import Any
 
 from trainready.diagnose.captures import Captured, CaptureReader
 from trainready.diagnose.citing import at, cited, has, matches, suspicion
-from trainready.diagnose.format import Chunk, Cited, Context, Document, Format
+from trainready.diagnose.counters import judge_counters
+from trainready.diagnose.format import Chunk, Context, Document, Format
+from trainready.diagnose.gpus import judge_gpus
 from trainready.diagnose.machines import Output, group, outputs
-from trainready.diagnose.nics import judge_gids, judge_settings, judge_switches
-from trainready.diagnose.nodes import judge_machines
-from trainready.diagnose.rates import judge_counters
+from trainready.diagnose.nics import judge_gids, judge_settings
+from trainready.diagnose.ports import judge_ports
+from trainready.diagnose.switches import judge_switches
 from trainready.findings import REASONS
 from trainready.parsers import (
     arista,
@@ -25,24 +27,19 @@ from trainready.parsers import (
 )
 from trainready.parsers.lines import MAX_LINE
 from trainready.parsers.reading import Lines, Reading
+from trainready.rules.cited import Cited
+
+_KERNEL_WORDS = (
+    *("Linux version", "mlx5_core", "nvidia-", "nvidia ", "pci 0"),
+    *("audit:", "systemd[", "EXT4-", "IPv6: "),
+)
 
 
 def _kernel_log(chunk: Chunk) -> bool:
     """Other logs have timestamps too, so it takes a word that only a kernel would print."""
-    words = (
-        "Linux version",
-        "mlx5_core",
-        "nvidia-",
-        "nvidia ",
-        "pci 0",
-        "audit:",
-        "systemd[",
-        "EXT4-",
-        "IPv6: ",
-    )
-    return has("NVRM: ", "Xid (")(chunk) or (
-        has(*words)(chunk) and bool(dmesg.KERNEL_LINE.search(chunk.text))
-    )
+    if has("NVRM: ", "Xid (")(chunk):
+        return True
+    return has(*_KERNEL_WORDS)(chunk) and dmesg.KERNEL_LINE.search(chunk.text) is not None
 
 
 def _facts(captures: list[Captured]) -> dict[str, Any]:
@@ -62,8 +59,10 @@ def _signs(found: Sequence[Output]) -> Iterator[Cited]:
 
 def judge(documents: Sequence[Document[list[Captured]]], context: Context) -> list[Cited]:
     found = list(outputs(documents))
+    machines = group(found)
     return [
-        *judge_machines(group(found), context.hints),
+        *judge_gpus(machines, context.hints),
+        *judge_ports(machines, context.hints),
         *judge_counters(found, context.hints),
         *judge_gids(found, context),
         *judge_settings(found),

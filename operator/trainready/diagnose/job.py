@@ -10,13 +10,14 @@ from pydantic import ValidationError
 
 from trainready.api.report import ReportStatus
 from trainready.diagnose.answer import Answer
-from trainready.diagnose.format import Cited, Evidence, Unreadable
+from trainready.diagnose.format import Unreadable
 from trainready.diagnose.intake import Intake
 from trainready.diagnose.sources import Source
 from trainready.facts.jobs import read_job, runtime_name
 from trainready.facts.template import Template
 from trainready.findings import Finding, Reason, Severity, finding
 from trainready.kube import ApiError, Client, Json, Kind, kinds
+from trainready.rules.cited import Cited, Evidence
 from trainready.rules.evidence import counted, listed
 
 MAX_LOG_BYTES = 16 * 2**20

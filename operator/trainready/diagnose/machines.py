@@ -11,9 +11,10 @@ from pathlib import PurePath
 
 from trainready.diagnose.captures import Captured
 from trainready.diagnose.citing import at
-from trainready.diagnose.format import Document, Evidence
+from trainready.diagnose.format import Document
 from trainready.findings import Reason
 from trainready.parsers.reading import Reading
+from trainready.rules.cited import Evidence
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from trainready.diagnose.citing import cited, suspicion, unmeasured
-from trainready.diagnose.format import Chunk, Cited, Context, Document, Evidence, Format, Hints
+from trainready.diagnose.format import Chunk, Context, Document, Format, Hints
 from trainready.diagnose.held import Held
 from trainready.diagnose.yaml_objects import objects
 from trainready.facts.jobs import KINDS, RUNTIMES, Job, Role, line_of, read_job, runtime_name
@@ -14,6 +14,7 @@ from trainready.facts.layout import Layout, Rail
 from trainready.facts.resources import EFA_RESOURCE, RESOURCE_NAME_ANNOTATION
 from trainready.facts.template import Json, Template, mapping, mappings
 from trainready.findings import Finding, Reason, Severity, finding
+from trainready.rules.cited import Cited, Evidence
 from trainready.rules.evidence import counted
 from trainready.rules.hca import HcaFilter
 from trainready.rules.placement import assess_placement
@@ -24,6 +25,11 @@ MAX_CHARACTERS = 4 * 2**20
 _KIND = re.compile(rf"kind\"?: *[\"']?(?:{'|'.join((*KINDS, ATTACHMENT))})\b")
 _USUAL_GPUS = 8
 _BETWEEN_NODES = (Reason.RDMA_NOT_REQUESTED, Reason.SOCKET_FALLBACK, Reason.GDR_OFF, Reason.NICS_UNUSED)
+_LEFT_TO_A_RUNTIME = (Reason.RDMA_NOT_REQUESTED, Reason.SHM_TOO_SMALL, Reason.MEMLOCK_LIMITED)
+_PASS_GPU_PODS = (
+    "Pass the manifest of the pods that ask for nvidia.com/gpu, or use "
+    "`trainready diagnose --job NAMESPACE/NAME`."
+)
 _FIELDS = {
     Reason.SHM_TOO_SMALL: "volumeMounts",
     Reason.MEMLOCK_LIMITED: "securityContext",
@@ -72,7 +78,7 @@ def _facts(manifest: Manifest) -> dict[str, Any]:
     }
 
 
-def _judge_all(documents: Sequence[Document[Manifest]], context: Context) -> Iterator[Cited]:
+def _judge(documents: Sequence[Document[Manifest]], context: Context) -> Iterator[Cited]:
     bodies = [(body, mapping(body.get("metadata"))) for d in documents for body, _ in d.value.objects]
     runtimes = {str(about.get("name")): body for body, about in bodies if body["kind"] in RUNTIMES}
     used = {runtime_name(body) for body, _ in bodies if body["kind"] == "TrainJob"}
@@ -81,29 +87,36 @@ def _judge_all(documents: Sequence[Document[Manifest]], context: Context) -> Ite
         jobs = [
             j for j in document.value.with_runtimes(runtimes) if not (j.kind in RUNTIMES and j.name in used)
         ]
+        any_gpus = any(job.roles for job in jobs)
         for job in jobs:
-            title = f"{job.kind} {job.name}".strip()
-            if not any(other.roles for other in jobs):
-                fix = (
-                    "Pass the manifest of the pods that ask for nvidia.com/gpu, or use `trainready diagnose "
-                )
-                fix += "--job NAMESPACE/NAME`."
-                yield unmeasured(f"{title} asks for no GPU.", fix, Evidence(document.path, job.line, title))
-            attachments = {
-                f"{about.get('namespace') or job.namespace}/{about.get('name')}": str(resource)
-                if resource
-                else None
-                for about in networks
-                for resource in [mapping(about.get("annotations")).get(RESOURCE_NAME_ANNOTATION)]
-            }
-            for role in job.roles:
-                for found in _role(job, _with_exports(role, job), attachments, context.hints):
-                    yield _exported(found, document.path, title, job) or _located(
-                        found, document.path, title, role
-                    )
-            for found in assess_placement(job):
-                line = job.roles[0].line_of("args") or job.line
-                yield cited(found, Evidence(document.path, line, title))
+            if any_gpus:
+                yield from _judge_job(job, document.path, _attachments(networks, job), context.hints)
+            else:
+                where = Evidence(document.path, job.line, _title(job))
+                yield unmeasured(f"{_title(job)} asks for no GPU.", _PASS_GPU_PODS, where)
+
+
+def _title(job: Job) -> str:
+    return f"{job.kind} {job.name}".strip()
+
+
+def _attachments(networks: Sequence[Json], job: Job) -> dict[str, str | None]:
+    """The resource behind each network, from its metadata. One without a namespace is in the job's."""
+    found = {}
+    for about in networks:
+        resource = mapping(about.get("annotations")).get(RESOURCE_NAME_ANNOTATION)
+        name = f"{about.get('namespace') or job.namespace}/{about.get('name')}"
+        found[name] = str(resource) if resource else None
+    return found
+
+
+def _judge_job(job: Job, path: str, attachments: Mapping[str, str | None], hints: Hints) -> Iterator[Cited]:
+    title = _title(job)
+    for role in job.roles:
+        for found in _role(job, _with_exports(role, job), attachments, hints):
+            yield _exported(found, path, title, job) or _located(found, path, title, role)
+    for found in assess_placement(job):
+        yield cited(found, Evidence(path, job.roles[0].line_of("args") or job.line, title))
 
 
 def _with_exports(role: Role, job: Job) -> Role:
@@ -170,11 +183,7 @@ def _role(job: Job, role: Role, attachments: Mapping[str, str | None], hints: Hi
             if job.kind != "Pod" or (pod.gpus or 0) == 1:
                 note = " That matters only if the job spans nodes."
                 found = found.but(severity=Severity.WARNING, message=found.message + note)
-        if role.partial and found.reason in (
-            Reason.RDMA_NOT_REQUESTED,
-            Reason.SHM_TOO_SMALL,
-            Reason.MEMLOCK_LIMITED,
-        ):
+        if role.partial and found.reason in _LEFT_TO_A_RUNTIME:
             fix = "Run `kubectl get clustertrainingruntime,trainingruntime -o yaml`, and pass its output too."
             found = suspicion(
                 found.reason, f"Unless its runtime or overrides see to it: {found.message}", fix
@@ -227,4 +236,4 @@ def _recognise(chunk: Chunk) -> bool:
     return "apiVersion" in chunk.text and _KIND.search(chunk.text) is not None
 
 
-FORMAT = Format("manifest", _recognise, _reader, _facts, lambda *given: list(_judge_all(*given)))
+FORMAT = Format("manifest", _recognise, _reader, _facts, _judge)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from trainready.diagnose.citing import has
-from trainready.diagnose.format import Chunk, Cited, Context, Document, Format, Unreadable
+from trainready.diagnose.format import Chunk, Context, Document, Format, Unreadable
 from trainready.diagnose.held import Held
 from trainready.diagnose.nccl_logs import judge_logs
 from trainready.diagnose.nccl_output import NcclOutput
@@ -15,6 +15,7 @@ from trainready.facts.nccl import NcclLog, NcclTestRun
 from trainready.parsers.nccl_json import parse_nccl_json
 from trainready.parsers.nccl_log import NcclLogReader
 from trainready.parsers.nccl_tests import NcclTestsReader
+from trainready.rules.cited import Cited
 
 _LINES_READ_IN_FULL = 20_000
 

@@ -2,13 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from trainready.diagnose.citing import NCCL_TEST, at, cited, suspicion, unmeasured
-from trainready.diagnose.format import Cited, Context, Document, Evidence
+from trainready.diagnose.format import Context, Document
 from trainready.diagnose.nccl_output import NcclOutput
 from trainready.facts.nccl import IB, SOCKET, Cause, HostLog, WatchdogTimeout
 from trainready.findings import Finding, Reason, Scope, Severity, finding
+from trainready.rules.cited import Cited, Evidence
 from trainready.rules.evidence import counted, listed
 from trainready.rules.placement import off_rail
 from trainready.rules.rails import commonest
@@ -70,15 +71,22 @@ _SYMPTOMS = {
 _Logs = Sequence[Document[NcclOutput]]
 
 
+class _OnHost(NamedTuple):
+    host: str | None
+    finding: Finding
+    evidence: list[Evidence]
+
+
 def judge_logs(documents: _Logs, context: Context) -> Iterator[Cited]:
-    found = [(host, *pair) for d in documents for host, pair in _of_hosts(d, context)]
-    failing = any(result.fails for _, result, _ in found) or any(d.value.log.timeouts for d in documents)
+    found = [each for d in documents for each in (*_warned(d), *_transports(d, context))]
+    failing = any(each.finding.fails for each in found) or any(d.value.log.timeouts for d in documents)
     for document in documents if not failing else ():
         for warning in document.value.log.warnings:
             if warning.cause in _SYMPTOMS:
                 fix = f"Pass the logs of every rank. To test the nodes alone, run {_DEBUG}."
                 symptom = suspicion(Reason.NCCL_FAILED, _SYMPTOMS[warning.cause], fix)
-                found.append((warning.host, symptom, [Evidence(document.path, warning.line, warning.text)]))
+                seen = Evidence(document.path, warning.line, warning.text)
+                found.append(_OnHost(warning.host, symptom, [seen]))
     yield from _by_cause(found)
     yield from _timeouts(documents, context)
     for document in documents:
@@ -92,7 +100,7 @@ def judge_logs(documents: _Logs, context: Context) -> Iterator[Cited]:
         yield unmeasured(message, fix, *(Evidence(d.path, None, "no channel lines") for d in quiet))
 
 
-def _by_cause(found: Sequence[tuple[str | None, Finding, list[Evidence]]]) -> Iterator[Cited]:
+def _by_cause(found: Sequence[_OnHost]) -> Iterator[Cited]:
     """One finding for a cause, however many hosts share it."""
     alike: dict[Finding, tuple[dict[str, None], list[Evidence]]] = defaultdict(lambda: ({}, []))
     for host, result, seen in found:
@@ -108,48 +116,49 @@ def _lines(path: str, host: HostLog, *marks: str) -> list[Evidence]:
     return [at(path, line) for mark in marks for line in host.evidence if mark in line.text][:2]
 
 
-def _of_hosts(
-    document: Document[NcclOutput], context: Context
-) -> Iterator[tuple[str | None, tuple[Finding, list[Evidence]]]]:
-    path, output, log = document.path, document.value, document.value.log
-    for warning in log.warnings:
+def _warned(document: Document[NcclOutput]) -> Iterator[_OnHost]:
+    warnings = document.value.log.warnings
+    for warning in warnings:
         if warning.cause in _CAUSES:
             reason, message, details = _CAUSES[warning.cause]
-            peer = f" to {warning.peer}" if warning.peer and len(log.warnings) <= 2 else ""
+            peer = f" to {warning.peer}" if warning.peer and len(warnings) <= 2 else ""
             found = finding(reason, message.replace("transfer", f"transfer{peer}"), **details)
-            yield (
-                warning.host,
-                (found.but(device=warning.device), [Evidence(path, warning.line, warning.text)]),
-            )
+            seen = Evidence(document.path, warning.line, warning.text)
+            yield _OnHost(warning.host, found.but(device=warning.device), [seen])
+
+
+def _transports(document: Document[NcclOutput], context: Context) -> Iterator[_OnHost]:
+    path, output, log = document.path, document.value, document.value.log
     if output.one_node:
         return
     no_verbs = {warning.host for warning in log.warnings if warning.cause is Cause.NO_VERBS}
-    counts = [len(host.nics) for host in log.hosts.values() if host.transport == IB and host.nics]
+    usual_nics = commonest(
+        len(host.nics) for host in log.hosts.values() if host.transport == IB and host.nics
+    )
+    may_be_alone = len(log.hosts) == 1 and not output.job.nodes
     for name, host in log.hosts.items():
         for found in assess_transport(host.transport, host.gdr, output.env).findings:
             if host.transport == SOCKET and name in no_verbs:
                 found = found.but(scope=Scope.CONFIG, fix="Use an image that has libibverbs (rdma-core).")
-            elif (
-                host.transport == SOCKET and host.gdr is None and len(log.hosts) == 1 and not output.job.nodes
-            ):
+            elif host.transport == SOCKET and host.gdr is None and may_be_alone:
                 message = "NCCL chose TCP for traffic between nodes. The log does not show if there is any"
                 found = suspicion(found.reason, message, f"Run {_DEBUG} on two nodes. {found.fix}")
-            yield (
-                name,
-                (found, _lines(path, host, "via NET", "libibverbs", "No device", "Using network", "NET/")),
-            )
+            seen = _lines(path, host, "via NET", "libibverbs", "No device", "Using network", "NET/")
+            yield _OnHost(name, found, seen)
         if host.transport == IB:
-            for found, marks in _rdma_use(host, commonest(counts), output, context):
-                yield name, (found, _lines(path, host, marks) or _lines(path, host, "NET/"))
+            for found, mark in _rdma_use(host, usual_nics, output, context):
+                yield _OnHost(name, found, _lines(path, host, mark) or _lines(path, host, "NET/"))
     index, line = output.job.settings.get("NCCL_IB_GID_INDEX", ("", None))
-    if line and index in ("0", "2") and log.link_layers == ("RoCE",):
+    if line and index in ("0", "2") and log.link_layers == ("RoCE",) and not _has_gid_table(context):
         message = f"NCCL_IB_GID_INDEX is {index}, which on most NICs is a RoCE v1 entry"
         fix = "Run `show_gids` in the pod, and pass its output too."
-        if not any(d.kind == "ibstat" and any(c.reading.gids for c in d.value) for d in context.documents):
-            yield (
-                None,
-                (suspicion(Reason.GID_NOT_ROCE_V2, message, fix, scope=Scope.CONFIG), [at(path, line)]),
-            )
+        yield _OnHost(
+            None, suspicion(Reason.GID_NOT_ROCE_V2, message, fix, scope=Scope.CONFIG), [at(path, line)]
+        )
+
+
+def _has_gid_table(context: Context) -> bool:
+    return any(d.kind == "ibstat" and any(c.reading.gids for c in d.value) for d in context.documents)
 
 
 def _rdma_use(

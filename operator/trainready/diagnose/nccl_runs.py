@@ -2,17 +2,18 @@
 
 from collections.abc import Iterator
 
-from trainready.diagnose.citing import NCCL_TEST, again, cited, suspicion, unmeasured
-from trainready.diagnose.format import Cited, Context, Document, Evidence
-from trainready.diagnose.known import link_gbps
+from trainready.diagnose.citing import RING_TEST, again, cited, suspicion, unmeasured
+from trainready.diagnose.format import Context, Document
 from trainready.diagnose.nccl_output import NcclOutput
+from trainready.diagnose.ports import link_gbps
 from trainready.facts.nccl import NcclTestRun
 from trainready.findings import Reason, Severity, finding
 from trainready.rules.busbw import LARGE_BYTES, LEAST_BYTES, RINGS, Bar, bar
+from trainready.rules.cited import Cited, Evidence
 from trainready.rules.evidence import counted, size
 from trainready.rules.trials import rate
 
-_RING_TEST = f"`mpirun -x NCCL_DEBUG=INFO -x NCCL_ALGO=Ring -N 8 {NCCL_TEST}`"
+_RING_TEST = f"`{RING_TEST}`"
 _COLLAPSE = 0.5
 
 

@@ -1,30 +1,28 @@
-"""NIC settings and switch rates: show_gids, mlxconfig and Arista's interface rates."""
+"""NIC settings, from show_gids and mlxconfig."""
 
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from statistics import mean
 
 from trainready.api.spec import Thresholds
 from trainready.diagnose.citing import at, cited, suspicion
-from trainready.diagnose.format import Cited, Context, Evidence
+from trainready.diagnose.format import Context
 from trainready.diagnose.machines import Output, evidence
 from trainready.diagnose.manifests import Manifest
 from trainready.diagnose.nccl_output import NcclOutput
-from trainready.diagnose.nodes import shape_of
+from trainready.diagnose.ports import shape_of
 from trainready.facts.host import HostFacts
 from trainready.facts.template import Template
 from trainready.findings import Reason, Scope, Severity, finding
-from trainready.parsers.reading import Gid, PortRate
+from trainready.parsers.reading import Gid
 from trainready.rules.baseline import Baseline
+from trainready.rules.cited import Cited, Evidence
 from trainready.rules.evidence import listed
 from trainready.rules.hca import HcaFilter
 from trainready.rules.links import assess_links
-from trainready.rules.spread import imbalance
 
 _EVERY_PRIORITY = 0xFF
 _TRAFFIC_SETTINGS = re.compile(r"CNP_|RPG_|ROCE_|DCE_|CLAMP_TGT|PCI_WR_ORDERING|MAX_ACC_OUT_READ|ATS_ENABLED")
-_UPLINK = re.compile(r"spine|uplink", re.IGNORECASE)
 
 
 def _variable(context: Context, name: str) -> tuple[str, Evidence] | None:
@@ -116,26 +114,3 @@ def judge_settings(found: Sequence[Output]) -> Iterator[Cited]:
                     Reason.NIC_CONFIG_DIFFERS, message, fix=fix, node=output.node, device=nic.name
                 )
                 yield cited(differs, Evidence(output.path, output.reading.line, odd[0]))
-
-
-def judge_switches(found: Sequence[Output]) -> Iterator[Cited]:
-    """Ports within each switch, and then the switches against each other."""
-    switches: dict[str, tuple[Output, list[PortRate]]] = {}
-    uneven = False
-    for output in found:
-        rates = [
-            rate for rate in output.reading.rates if rate.port.startswith("Et") and rate.out_percent >= 1
-        ]
-        uplinks = [rate for rate in rates if _UPLINK.search(rate.description)]
-        ports = {rate.port: rate for rate in uplinks or rates}
-        note = "" if uplinks else " That matters if both lead to spines or leaves, and not to hosts."
-        if result := imbalance({name: rate.out_percent for name, rate in ports.items()}, note):
-            uneven = True
-            yield cited(
-                result[0].but(node=output.node), *(at(output.path, ports[n].line) for n in result[1:])
-            )
-        if ports:
-            switches[output.node or f"{output.path}:{output.reading.line}"] = output, list(ports.values())
-    loads = {name: mean(rate.out_percent for rate in rates) for name, (_, rates) in switches.items()}
-    if not uneven and (result := imbalance(loads, " That matters if both are spines.")):
-        yield cited(result[0], *(at(switches[n][0].path, switches[n][1][0].line) for n in result[1:]))

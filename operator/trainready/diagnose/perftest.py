@@ -4,12 +4,13 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from trainready.diagnose.citing import again, cited, matches, suspicion, unmeasured
-from trainready.diagnose.format import Chunk, Cited, Context, Document, Evidence, Format
-from trainready.diagnose.known import link_gbps
+from trainready.diagnose.format import Chunk, Context, Document, Format
+from trainready.diagnose.ports import link_gbps
 from trainready.facts.perftest import PerftestRun
 from trainready.findings import Reason, finding
 from trainready.parsers.lines import MAX_LINE
 from trainready.parsers.perftest import parse_perftest
+from trainready.rules.cited import Cited, Evidence
 from trainready.rules.evidence import link_rate, size
 
 OF_LINE_RATE = 0.9
@@ -33,7 +34,7 @@ class _Reader:
     def feed(self, chunk: Chunk) -> None:
         self._first = self._first or chunk.first
         if len(self._lines) < _MAX_LINES:
-            self._lines += ["" if "NCCL" in line else line[: MAX_LINE // 16] for _, line in chunk.lines()]
+            self._lines += ["" if "NCCL" in line else line[: MAX_LINE // 16] for line in chunk.split[:-1]]
 
     def finish(self) -> list[PerftestRun] | None:
         before = ("" for _ in range((self._first or 1) - 1))

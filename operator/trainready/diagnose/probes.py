@@ -9,13 +9,14 @@ from typing import Any
 from pydantic import ValidationError
 
 from trainready.diagnose.citing import cited, unmeasured
-from trainready.diagnose.format import Chunk, Cited, Context, Document, Evidence, Format, Unreadable
+from trainready.diagnose.format import Chunk, Context, Document, Format, Unreadable
 from trainready.diagnose.held import Held
 from trainready.diagnose.manifests import Manifest
-from trainready.diagnose.nodes import thresholds_of
+from trainready.diagnose.ports import thresholds_of
 from trainready.facts.host import HostFacts
 from trainready.facts.pod import PodFacts
 from trainready.rules.baseline import learn
+from trainready.rules.cited import Cited, Evidence
 from trainready.rules.host import assess_host
 from trainready.rules.pod import assess_pod
 
@@ -57,7 +58,7 @@ def _facts(probes: Probes) -> dict[str, Any]:
     return first | ({"later_captures": later} if later else {})
 
 
-def _judge_all(documents: Sequence[Document[Probes]], context: Context) -> Iterator[Cited]:
+def _judge(documents: Sequence[Document[Probes]], context: Context) -> Iterator[Cited]:
     probes = [
         (Evidence(d.path, line, "the probe's output"), d.node, p) for d in documents for line, p in d.value
     ]
@@ -95,4 +96,4 @@ def _recognise(chunk: Chunk) -> bool:
     return '"probe"' in chunk.text and _MARK.search(chunk.text) is not None
 
 
-FORMAT: Format[Probes] = Format("probe", _recognise, _reader, _facts, lambda *given: list(_judge_all(*given)))
+FORMAT: Format[Probes] = Format("probe", _recognise, _reader, _facts, _judge)

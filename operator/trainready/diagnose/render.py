@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterator
 
 from trainready.diagnose.answer import Answer, Verdict
-from trainready.diagnose.format import Cited
 from trainready.findings import one_line
+from trainready.rules.cited import Cited
 
 MAX_FINDINGS = 20
 _MAX_EVIDENCE = 3

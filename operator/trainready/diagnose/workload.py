@@ -2,15 +2,15 @@
 
 import json
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, Generic, Protocol, TypeVar
 
 from trainready.diagnose import workload_facts as facts
-from trainready.diagnose.format import Chunk, Cited, Context, Document, Evidence, Format, Unreadable
+from trainready.diagnose.format import Chunk, Context, Document, Format, Unreadable
 from trainready.diagnose.held import Held
-from trainready.diagnose.workload_bundle import all_steps, bundle_sections
+from trainready.diagnose.job_steps import all_steps
 from trainready.facts.samples import GpuSamples
 from trainready.facts.steps import StepTimes, TrainingLog
 from trainready.facts.trace import Trace
@@ -20,21 +20,16 @@ from trainready.parsers.lines import MAX_LINE
 from trainready.parsers.step_times import StepTimesReader, starts_table
 from trainready.parsers.trace import TraceReader, TraceTooOdd
 from trainready.parsers.trainlog import TrainingLogReader
-from trainready.rules.sighting import SAMPLE_DCGM, Place, Sighting, unmeasured
+from trainready.rules.cited import Cited, Evidence
+from trainready.rules.gathering import SAMPLE_DCGM, too_little
 from trainready.rules.steps import assess_steps
 from trainready.rules.traces import assess_traces
 from trainready.rules.utilisation import Sampled, assess_samples
-
-__all__ = ["DCGM", "FORMATS", "OutsideTheJob", "bundle_sections"]
 
 MAX_ANSWER = 64 * 2**20
 _ARRAY = re.compile(r"\s{0,99}\[\s{0,99}\{")
 _OBJECT = re.compile(r"\{(?:[^{}]++|\{[^{}]*+\})*+\}")
 T_co = TypeVar("T_co", covariant=True)
-
-
-class OutsideTheJob(Cited):
-    """A finding of scope Workload whose likely cause is a node, the fabric or the storage."""
 
 
 class _LineParser(Protocol[T_co]):
@@ -155,34 +150,25 @@ def _is_smi(chunk: Chunk) -> bool:
     )
 
 
-def _cited(sightings: Iterable[Sighting]) -> list[Cited]:
-    return [
-        (OutsideTheJob if s.infrastructure else Cited)(
-            s.finding, tuple(Evidence(*p) for p in s.places), s.ranks
-        )
-        for s in sightings
-    ]
-
-
 def _judge_traces(documents: Sequence[Document[Trace]], context: Context) -> list[Cited]:
     traces = [(each.path, replace(each.value, host=each.value.host or each.node)) for each in documents]
-    return _cited(assess_traces(traces, context.rank_hosts))
+    return assess_traces(traces, context.rank_hosts)
 
 
 def _judge_steps(documents: Sequence[Document[Any]], context: Context) -> list[Cited]:
     """Tables and logs are judged apart: they time the same steps, but not by the same clock."""
-    found = [assess_steps(all_steps(documents, kind, context)) for kind in (StepTimes, TrainingLog)]
-    tables, logs = found
-    said = {sighting.finding.reason for sighting in tables}
-    return _cited([*tables, *(sighting for sighting in logs if sighting.finding.reason not in said)])
+    tables, logs = (assess_steps(all_steps(documents, kind, context)) for kind in (StepTimes, TrainingLog))
+    said = {cited.finding.reason for cited in tables}
+    return tables + [cited for cited in logs if cited.finding.reason not in said]
 
 
 def _judge_samples(documents: Sequence[Document[GpuSamples]], context: Context) -> list[Cited]:
     gpus = [Sampled(each.path, gpu.host or each.node, gpu) for each in documents for gpu in each.value.gpus]
     if not gpus:
-        place = Place(documents[0].path, None, "no GPU")
-        return _cited([unmeasured("The samples are of no GPU.", SAMPLE_DCGM, place)])
-    return _cited(assess_samples(gpus))
+        return [
+            too_little("The samples are of no GPU.", SAMPLE_DCGM, Evidence(documents[0].path, None, "no GPU"))
+        ]
+    return assess_samples(gpus)
 
 
 DCGM: Format[GpuSamples] = Format(

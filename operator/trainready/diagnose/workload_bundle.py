@@ -1,60 +1,16 @@
-"""A job's steps from all of its files, and what a support ticket needs of them."""
+"""What a support ticket needs of a job's steps: the MFU calculation and each rank's times."""
 
 import csv
 import io
-import re
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from pathlib import PurePosixPath
-from typing import Any
+from collections.abc import Iterator
 
-from trainready.diagnose.format import Context, Document, Section
-from trainready.facts.steps import Step, StepTimes, TrainingLog
+from trainready.diagnose.format import Context, Section
+from trainready.diagnose.job_steps import all_steps
+from trainready.facts.steps import StepTimes, TrainingLog
 from trainready.mfu import Job, Refused, calculate
 from trainready.mfu.logs import job_from_log
 from trainready.rules.ranks import by_worker
-from trainready.rules.runs import Worker, runs_of, typical
-
-_RANK_IN_NAME = re.compile(r"rank[-_ ]?(\d{1,7})(?!\d)", re.IGNORECASE)
-
-
-def all_steps(
-    documents: Sequence[Document[Any]], kind: type[StepTimes] | type[TrainingLog], context: Context
-) -> list[Step]:
-    """Each with its path, and with the rank and node that the file's name or other evidence gives."""
-    steps: list[Step] = []
-    groups: list[set[Worker] | None] = []
-    for document in documents:
-        if not isinstance(document.value, kind):
-            continue
-        own = _located(document, context)
-        workers = {(step.node if step.rank is None else None, step.rank) for step in own}
-        # Files are of one job only if they hold different ranks. One rank writes Megatron's whole log.
-        alone = (None, None) in workers or getattr(document.value, "framework", "").startswith("Megatron")
-        joinable = (index for index, taken in enumerate(groups) if taken and taken.isdisjoint(workers))
-        group = len(groups) if alone else next(joinable, len(groups))
-        if group == len(groups):
-            groups.append(None if alone else set())
-        if (taken := groups[group]) is not None:
-            taken |= workers
-        for step in own:
-            step.group = group
-        steps += own
-    return steps
-
-
-def _located(document: Document[Any], context: Context) -> list[Step]:
-    named = _RANK_IN_NAME.search(PurePosixPath(document.path).name)
-    # A file with several ranks may have been gathered from every node, on the one where it was read.
-    one_rank = len({step.rank for step in document.value.steps}) == 1
-    steps = []
-    for step in document.value.steps:
-        rank = int(named[1]) if named and step.rank is None else step.rank
-        node = step.node
-        if node is None and rank is not None:
-            node = context.rank_hosts.get(rank) or (document.node if one_rank else None)
-        steps.append(replace(step, path=document.path, rank=rank, node=node))
-    return steps
+from trainready.rules.runs import runs_of, typical
 
 
 def bundle_sections(context: Context) -> list[Section]:

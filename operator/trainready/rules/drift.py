@@ -9,9 +9,9 @@ from statistics import StatisticsError, correlation, median
 
 from trainready.facts.steps import Step
 from trainready.findings import Reason, Severity, finding
+from trainready.rules.cited import Cited, Evidence
 from trainready.rules.evidence import listed
-from trainready.rules.runs import RATES, Round, Run, cost, duration, noise, place, typical
-from trainready.rules.sighting import Place, Sighting
+from trainready.rules.runs import RATES, Round, Run, cite, cost, duration, noise, typical
 
 DROP = 0.05
 DRIFT = 0.10
@@ -55,7 +55,7 @@ class Slowdown:
             return f"{typical(steps, names[0]):.4g}{_UNITS.get(names[0], ' tokens/s')}"
         return duration(typical(steps, "seconds") or 0)
 
-    def sighting(self, reason: Reason, message: str, fix: str, *, sure: bool = True) -> Sighting:
+    def cited(self, reason: Reason, message: str, fix: str, *, sure: bool = True) -> Cited:
         rate = reason is Reason.MFU_DROP
         seen = finding(
             reason,
@@ -66,8 +66,8 @@ class Slowdown:
             expected=self.shown(self.before, rate=rate),
         )
         ends = (steps[len(steps) // 2] for steps in (self.before, self.after))
-        places = tuple(place(step, self.shown([step], rate=rate)) for step in ends)
-        return Sighting(seen, places, infrastructure=fix in (_STORAGE, _REBOOT, _NODES))
+        evidence = tuple(cite(step, self.shown([step], rate=rate)) for step in ends)
+        return Cited(seen, evidence, outside_job=fix in (_STORAGE, _REBOOT, _NODES))
 
     def __str__(self) -> str:
         return f"by {self.rise:.0%}, from {self.shown(self.before)} to {self.shown(self.after)}"
@@ -96,18 +96,18 @@ def slowdown_of(rounds: Sequence[Round]) -> Slowdown | None:
     return Slowdown(_flat(rounds[:width]), _flat(rounds[-width:]), between < len(smooth) * 0.12)
 
 
-def drift(runs: Sequence[Run]) -> list[Sighting]:
+def drift(runs: Sequence[Run]) -> list[Cited]:
     slowed = [(run, slowdown) for run in runs if (slowdown := slowdown_of(run.rounds))]
     slowed.sort(key=lambda each: -each[1].rise)
-    sightings = list(_across_jobs(slowed)) or list(_with_uptime(runs, [each for _, each in slowed]))
-    if not sightings and slowed:
-        sightings.append(_within_run(slowed[0][1]))
-    if not sightings:
-        sightings += _across_restarts(runs)
-    return sightings + list(_at_scale(runs))
+    found = list(_across_jobs(slowed)) or list(_with_uptime(runs, [each for _, each in slowed]))
+    if not found and slowed:
+        found.append(_within_run(slowed[0][1]))
+    if not found:
+        found += _across_restarts(runs)
+    return found + list(_at_scale(runs))
 
 
-def _across_jobs(slowed: Sequence[tuple[Run, Slowdown]]) -> Iterator[Sighting]:
+def _across_jobs(slowed: Sequence[tuple[Run, Slowdown]]) -> Iterator[Cited]:
     """A hardware fault does not strike independent nodes at once, but their storage does."""
     if not slowed or (slowed[0][1].change("memory") or 0) > DRIFT:
         return
@@ -129,10 +129,10 @@ def _across_jobs(slowed: Sequence[tuple[Run, Slowdown]]) -> Iterator[Sighting]:
     if (storage := slowdown.change("storage") or 0) < -DRIFT:
         message += f", while storage throughput fell by {-storage:.0%}"
     message += ". Shared storage is the likely bottleneck."
-    yield slowdown.sighting(Reason.STEP_TIME_DRIFT, message, _STORAGE)
+    yield slowdown.cited(Reason.STEP_TIME_DRIFT, message, _STORAGE)
 
 
-def _with_uptime(runs: Sequence[Run], slowdowns: Sequence[Slowdown]) -> Iterator[Sighting]:
+def _with_uptime(runs: Sequence[Run], slowdowns: Sequence[Slowdown]) -> Iterator[Cited]:
     """Within a run everything grows with uptime, so this takes days, and no better explanation."""
     if any((s.change("memory") or 0) > DRIFT or (s.change("storage") or 0) < -DRIFT for s in slowdowns):
         return
@@ -157,10 +157,10 @@ def _with_uptime(runs: Sequence[Run], slowdowns: Sequence[Slowdown]) -> Iterator
     message = f"As node uptime grows from {young:.1f} to {old:.1f} days, step time rises {slowdown}"
     message += ", across restarts" * (len(runs) > 1) + ". Driver or kernel state builds up on the nodes."
     sure = slowdown.rise > DRIFT and len(known) >= TREND_STEPS
-    yield slowdown.sighting(Reason.STEP_TIME_DRIFT, message, _REBOOT, sure=sure)
+    yield slowdown.cited(Reason.STEP_TIME_DRIFT, message, _REBOOT, sure=sure)
 
 
-def _within_run(slowdown: Slowdown) -> Sighting:
+def _within_run(slowdown: Slowdown) -> Cited:
     memory, storage, latency = (slowdown.change(name) for name in ("memory", "storage", "latency"))
     if (memory or 0) > DRIFT:
         cause, fix = f" Memory grew by {memory:.0%} meanwhile, which points to a leak.", _LEAK
@@ -186,9 +186,9 @@ def _within_run(slowdown: Slowdown) -> Sighting:
         before, after = (slowdown.shown(steps, rate=True) for steps in (slowdown.before, slowdown.after))
         fall = 1 - 1 / (1 + slowdown.rise)
         message = f"Throughput fell {how} by {fall:.0%} within the run, from {before} to {after}.{cause}"
-        return slowdown.sighting(Reason.MFU_DROP, message, fix)
+        return slowdown.cited(Reason.MFU_DROP, message, fix)
     message = f"Step time rose {how} within the run, {slowdown}.{cause}"
-    return slowdown.sighting(Reason.STEP_TIME_DRIFT, message, fix, sure=slowdown.rise > DRIFT)
+    return slowdown.cited(Reason.STEP_TIME_DRIFT, message, fix, sure=slowdown.rise > DRIFT)
 
 
 def _explained_by(slowdown: Slowdown, name: str) -> bool:
@@ -198,7 +198,7 @@ def _explained_by(slowdown: Slowdown, name: str) -> bool:
     return added(name) > added("seconds") / 2 > 0
 
 
-def _across_restarts(runs: Sequence[Run]) -> Iterator[Sighting]:
+def _across_restarts(runs: Sequence[Run]) -> Iterator[Cited]:
     """Only restarts in one file, at one size, are known to be the same work."""
     alike: dict[tuple[object, ...], list[list[Round]]] = defaultdict(list)
     for run in runs:
@@ -209,11 +209,11 @@ def _across_restarts(runs: Sequence[Run]) -> Iterator[Sighting]:
         slowdown = Slowdown(_flat(restarts[0]), _flat(restarts[-1]))
         if slowdown.rise > max(DRIFT, 3 * noise(_timed(restarts[0])[1])):
             message = f"Step time rose across {len(restarts)} starts of the job, {slowdown}."
-            yield slowdown.sighting(Reason.STEP_TIME_DRIFT, message, _MORE, sure=False)
+            yield slowdown.cited(Reason.STEP_TIME_DRIFT, message, _MORE, sure=False)
             return
 
 
-def _at_scale(runs: Sequence[Run]) -> Iterator[Sighting]:
+def _at_scale(runs: Sequence[Run]) -> Iterator[Cited]:
     scales: dict[float, list[Step]] = defaultdict(list)
     for run in runs:
         for step in run.steps:
@@ -231,10 +231,10 @@ def _at_scale(runs: Sequence[Run]) -> Iterator[Sighting]:
     if _explained_by(slowdown, "wait"):
         message += " The added time is spent waiting for batches."
         fix = "Shard the data so that each rank reads its own files."
-    yield slowdown.sighting(Reason.STEP_TIME_DRIFT, message, fix)
+    yield slowdown.cited(Reason.STEP_TIME_DRIFT, message, fix)
 
 
-def jitter(run: Run) -> Iterator[Sighting]:
+def jitter(run: Run) -> Iterator[Cited]:
     """The change that three in ten steps exceed. Checkpoints and evaluations are rarer than that."""
     rounds, costs = _timed(run.rounds)
     if len(costs) < 2 * TREND_STEPS:
@@ -256,5 +256,5 @@ def jitter(run: Run) -> Iterator[Sighting]:
         observed=f"{change:.0%} from step to step",
         expected=f"under {JITTER:.0%}",
     )
-    places: tuple[Place, ...] = (place(spread.before[0], fast), place(spread.after[0], slow))
-    yield Sighting(seen, places, infrastructure=True)
+    evidence: tuple[Evidence, ...] = (cite(spread.before[0], fast), cite(spread.after[0], slow))
+    yield Cited(seen, evidence, outside_job=True)

@@ -67,11 +67,9 @@ def _misaligned_pods(host: HostFacts, shape: Shape) -> Iterator[Finding]:
     """Running pods that hold a GPU on a NUMA node where there are compute NICs, but none of those."""
     served = {nic.numa_node for nic in shape.nics if nic}
     for pod in host.pods or ():
-        if (
-            pod.gpu_numa
-            and pod.nic_numa
-            and (alone := sorted(served & set(pod.gpu_numa) - set(pod.nic_numa), key=str))
-        ):
+        if not pod.gpu_numa or not pod.nic_numa:
+            continue
+        if alone := sorted((served & set(pod.gpu_numa)) - set(pod.nic_numa), key=str):
             yield finding(
                 Reason.NIC_MISALIGNED,
                 f"The running pod {pod.name} has a GPU on NUMA node {listed(alone)}, "

@@ -13,6 +13,8 @@ from trainready.rules.evidence import counted, judged, link_rate, listed, togeth
 from trainready.rules.gpus import gpu_name
 from trainready.rules.rails import Shape, kind
 
+_NO_SUBNET_MANAGER = "The cable is fine, but no subnet manager has configured the port. Check `sminfo`."
+
 
 def present(shape: Shape) -> list[tuple[int, Nic]]:
     """The rails that may be judged, with their NICs."""
@@ -102,9 +104,6 @@ def _down(nics: Sequence[tuple[int | None, Nic]]) -> Iterator[Finding]:
         if nic.up is False:
             state = f"{nic.state} ({nic.physical_state})" if nic.physical_state else nic.state
             unmanaged = nic.link_layer == "InfiniBand" and nic.state in ("INIT", "ARMED")
-            advice = {
-                "fix": "The cable is fine, but no subnet manager has configured the port. Check `sminfo`."
-            }
             yield finding(
                 Reason.LINK_DOWN,
                 f"{nic.name} is {state}." if rail is None else f"{nic.name} on rail {rail} is {state}.",
@@ -112,7 +111,7 @@ def _down(nics: Sequence[tuple[int | None, Nic]]) -> Iterator[Finding]:
                 rail=rail,
                 observed=state,
                 expected="ACTIVE",
-                **(advice if unmanaged else {}),
+                **({"fix": _NO_SUBNET_MANAGER} if unmanaged else {}),
             )
 
 

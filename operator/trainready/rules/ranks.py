@@ -8,9 +8,10 @@ from statistics import fmean, median, median_high, median_low
 
 from trainready.facts.steps import Step
 from trainready.findings import Reason, Severity, finding
+from trainready.rules.cited import Cited
 from trainready.rules.evidence import listed
-from trainready.rules.runs import Round, Run, Worker, cost, duration, place, typical
-from trainready.rules.sighting import LOG_STEPS, PROFILE, Sighting
+from trainready.rules.gathering import LOG_STEPS, PROFILE
+from trainready.rules.runs import Round, Run, Worker, cite, cost, duration, typical
 
 LAG = 0.10
 STARVED = 0.20
@@ -37,7 +38,7 @@ def by_worker(run: Run) -> dict[Worker, list[Step]]:
 
 
 def _named(workers: Sequence[Worker]) -> str:
-    ranks = sorted(rank for _, rank in workers if rank is not None)
+    ranks = _ranks(workers)
     nodes = sorted({node for node, _ in workers if node})
     who = f"Rank{'s' * (len(ranks) > 1)} {listed(ranks, 8)}" if ranks else "The rank"
     return who + (f" on {listed(nodes, 3)}" if nodes else "")
@@ -55,7 +56,7 @@ def _wait_share(steps: Sequence[Step]) -> float | None:
     return min(1, waiting / total)
 
 
-def starvation(run: Run) -> Iterator[Sighting]:
+def starvation(run: Run) -> Iterator[Cited]:
     workers = by_worker(run)
     shares = {worker: share for worker, steps in workers.items() if (share := _wait_share(steps)) is not None}
     starved = [worker for worker, share in shares.items() if share >= STARVED]
@@ -64,13 +65,10 @@ def starvation(run: Run) -> Iterator[Sighting]:
         return
     share = fmean(shares[worker] for worker in affected)
     few = len(affected) * 2 <= len(shares)
-    who = (
-        _named(affected)
-        if few
-        else "The job"
-        if len(shares) == 1
-        else f"{len(affected)} of {len(shares)} ranks"
-    )
+    if few:
+        who = _named(affected)
+    else:
+        who = "The job" if len(shares) == 1 else f"{len(affected)} of {len(shares)} ranks"
     message = f"{who} wait{'s' * (len(affected) == 1)} for the next batch for {share:.0%} of each step"
     others = [its for its in shares.values() if its < HUNGRY]
     message += f"; the other ranks for {median(others):.0%}." if few and others else "."
@@ -88,7 +86,7 @@ def starvation(run: Run) -> Iterator[Sighting]:
     waits = sorted((step for step in workers[affected[0]] if step.wait), key=lambda step: step.wait or 0)
     step = waits[len(waits) * 9 // 10]
     text = f"waited {duration(step.wait or 0)} in a step of {duration(step.seconds or 0)}"
-    yield Sighting(seen, (place(step, text),), _ranks(affected) if few else ())
+    yield Cited(seen, (cite(step, text),), _ranks(affected) if few else ())
 
 
 def _ranks(workers: Sequence[Worker]) -> tuple[int, ...]:
@@ -120,7 +118,7 @@ def _lags(rounds: Sequence[Round], name: str) -> dict[Worker, _Lag]:
     return lags
 
 
-def stragglers(run: Run) -> Iterator[Sighting]:
+def stragglers(run: Run) -> Iterator[Cited]:
     """Synchronous steps end together, so a straggler may show only in its compute, or in waiting least."""
     late = run.rounds[-max(MIN_STEPS, len(run.rounds) // 4) :]
     for name in ("compute", "cost", "collective"):
@@ -146,7 +144,7 @@ def stragglers(run: Run) -> Iterator[Sighting]:
         return
 
 
-def _straggler(workers: Sequence[Worker], lag: _Lag, name: str, lately: bool) -> Sighting:
+def _straggler(workers: Sequence[Worker], lag: _Lag, name: str, lately: bool) -> Cited:
     step, node, s = lag.steps[len(lag.steps) // 2], workers[0][0], "s" * (len(workers) == 1)
     observed, expected = duration(lag.own), duration(lag.usual)
     if name == "collective":
@@ -177,11 +175,11 @@ def _straggler(workers: Sequence[Worker], lag: _Lag, name: str, lately: bool) ->
         expected=expected,
     )
     value = step.seconds if name == "cost" else getattr(step, name)
-    where = place(step, observed if value is None else duration(value))
-    return Sighting(seen, (where,), _ranks(workers), infrastructure=True)
+    where = cite(step, observed if value is None else duration(value))
+    return Cited(seen, (where,), _ranks(workers), outside_job=True)
 
 
-def communication(run: Run) -> Iterator[Sighting]:
+def communication(run: Run) -> Iterator[Cited]:
     """A timer cannot tell whether compute ran beside the collective, unless the parts add up to the step."""
     steps = [step for step in run.steps if step.collective is not None and step.seconds]
     collective, seconds = typical(steps, "collective"), typical(steps, "seconds")
@@ -202,4 +200,4 @@ def communication(run: Run) -> Iterator[Sighting]:
         ),
     )
     step = steps[len(steps) // 2]
-    yield Sighting(seen, (place(step, f"{duration(step.collective or 0)} in collectives"),))
+    yield Cited(seen, (cite(step, f"{duration(step.collective or 0)} in collectives"),))

@@ -3,33 +3,34 @@
 from collections.abc import Sequence
 
 from trainready.facts.steps import Step
+from trainready.rules.cited import Cited, Evidence
 from trainready.rules.drift import TREND_STEPS, drift, jitter
 from trainready.rules.evidence import counted
+from trainready.rules.gathering import LOG_STEPS, too_little
 from trainready.rules.ranks import communication, starvation, stragglers
 from trainready.rules.runs import Run, cost, runs_of
-from trainready.rules.sighting import LOG_STEPS, Place, Sighting, unmeasured
 
 MAX_RUNS = 256
 
 
-def assess_steps(steps: Sequence[Step]) -> list[Sighting]:
+def assess_steps(steps: Sequence[Step]) -> list[Cited]:
     if not steps:
         return []
     runs = runs_of(steps)[-MAX_RUNS:]
-    causes: dict[tuple[object, ...], Sighting] = {}
+    causes: dict[tuple[object, ...], Cited] = {}
     for run in runs:
-        for sighting in _causes(run):
-            key = (sighting.finding.reason, sighting.finding.node)
-            if key not in causes or sighting.finding.rank < causes[key].finding.rank:
-                causes[key] = sighting
-    sightings = [*causes.values(), *drift(runs)]
+        for cited in _causes(run):
+            key = (cited.finding.reason, cited.finding.node)
+            if key not in causes or cited.finding.rank < causes[key].finding.rank:
+                causes[key] = cited
+    found = [*causes.values(), *drift(runs)]
     longest = max(sum(any(map(cost, round_)) for round_ in run.rounds) for run in runs)
-    if sightings or longest >= TREND_STEPS:
-        return sightings
+    if found or longest >= TREND_STEPS:
+        return found
     message = f"{counted(longest, 'timed step')} after the warm-up cannot show a trend or a slow rank."
-    return [unmeasured(message, LOG_STEPS, Place(steps[0].path or "", steps[0].line, "the first step"))]
+    return [too_little(message, LOG_STEPS, Evidence(steps[0].path or "", steps[0].line, "the first step"))]
 
 
-def _causes(run: Run) -> list[Sighting]:
+def _causes(run: Run) -> list[Cited]:
     """Ranks that wait for a straggler or for data also spend long in collectives, and unevenly."""
     return [*starvation(run), *stragglers(run)] or [*communication(run), *jitter(run)]

@@ -5,8 +5,9 @@ from statistics import median
 
 from trainready.facts.trace import TINY_US, Trace
 from trainready.findings import REASONS, Finding, Reason, Severity, finding
+from trainready.rules.cited import Cited, Evidence
 from trainready.rules.evidence import counted
-from trainready.rules.sighting import LOG_STEPS, PROFILE, Place, Sighting, unmeasured
+from trainready.rules.gathering import LOG_STEPS, PROFILE, too_little
 
 EXPOSED = 0.30
 IDLE = 0.20
@@ -21,17 +22,17 @@ _Verdict = tuple[float, Finding] | None
 """With the share of time that it costs."""
 
 
-def assess_traces(traces: Traces, rank_hosts: Mapping[int, str]) -> list[Sighting]:
+def assess_traces(traces: Traces, rank_hosts: Mapping[int, str]) -> list[Cited]:
     """One finding for each reason, from the trace that shows it worst."""
     usable = [(path, trace) for path, trace in traces if trace.kernels and trace.window > 0]
     if not usable:
-        places = (Place(path, None, "no GPU kernels") for path, _ in traces)
+        evidence = (Evidence(path, None, "no GPU kernels") for path, _ in traces)
         return [
-            unmeasured("The trace holds no GPU kernels: CUDA activity was not recorded.", PROFILE, *places)
+            too_little("The trace holds no GPU kernels: CUDA activity was not recorded.", PROFILE, *evidence)
         ]
-    sightings = list(_straggler(usable, rank_hosts))
+    found = list(_straggler(usable, rank_hosts))
     rules: list[Callable[[Trace], _Verdict]] = [_starved, _launch_bound, _memory_bound, _plain_matmuls]
-    if not sightings:  # The others' time in NCCL is their wait for the straggler.
+    if not found:  # The others' time in NCCL is their wait for the straggler.
         rules.append(_communication_bound)
     for rule in rules:
         shown = [(*verdict, path, trace) for path, trace in usable if (verdict := rule(trace))]
@@ -42,18 +43,18 @@ def assess_traces(traces: Traces, rank_hosts: Mapping[int, str]) -> list[Sightin
         if trace.partial:
             caveat = " The trace covers under half of a step."
             worst = worst.but(severity=Severity.WARNING, message=worst.message + caveat, fix=PROFILE)
-        places = (
-            Place(path, None, _of_rank(its) + (seen.observed or "")) for _, seen, path, its in shown[:5]
+        evidence = (
+            Evidence(path, None, _of_rank(its) + (seen.observed or "")) for _, seen, path, its in shown[:5]
         )
-        sightings.append(Sighting(worst, tuple(places)))
-    if not sightings and all(trace.partial or not trace.complete for _, trace in usable):
+        found.append(Cited(worst, tuple(evidence)))
+    if not found and all(trace.partial or not trace.complete for _, trace in usable):
         message = "The trace is cut short, and what there is shows no bottleneck."
-        return [unmeasured(message, PROFILE, Place(usable[0][0], None, "part of a trace"))]
+        return [too_little(message, PROFILE, Evidence(usable[0][0], None, "part of a trace"))]
     idle, path = max(((t.short_gaps + t.long_gaps) / t.window, path) for path, t in usable)
-    if not sightings and idle > LAUNCHING:
+    if not found and idle > LAUNCHING:
         message = f"The GPU is idle for {idle:.0%} of the time, and the trace does not show why."
-        return [unmeasured(message, LOG_STEPS, Place(path, None, f"{idle:.0%} idle"))]
-    return sightings
+        return [too_little(message, LOG_STEPS, Evidence(path, None, f"{idle:.0%} idle"))]
+    return found
 
 
 def _of_rank(trace: Trace) -> str:
@@ -140,7 +141,7 @@ def _plain_matmuls(trace: Trace) -> _Verdict:
     )
 
 
-def _straggler(traces: Traces, rank_hosts: Mapping[int, str]) -> Iterator[Sighting]:
+def _straggler(traces: Traces, rank_hosts: Mapping[int, str]) -> Iterator[Cited]:
     """The straggler spends the least time in collectives, since nobody keeps it waiting."""
     ranks = {t.rank: (path, t) for path, t in traces if t.rank is not None and t.nccl and not t.partial}
     if len(ranks) < 2:
@@ -164,5 +165,5 @@ def _straggler(traces: Traces, rank_hosts: Mapping[int, str]) -> Iterator[Sighti
     seen = finding(
         Reason.SLOW_RANK, message, node=node, fix=fix, observed=f"{own:.0%} in NCCL", expected=f"{usual:.0%}"
     )
-    where = Place(path, None, f"rank {rank}: {own:.0%} exposed communication")
-    yield Sighting(seen, (where,), (rank,), infrastructure=True)
+    where = Evidence(path, None, f"rank {rank}: {own:.0%} exposed communication")
+    yield Cited(seen, (where,), (rank,), outside_job=True)

@@ -13,9 +13,10 @@ from trainready.facts.samples import GpuSeries, Metric
 from trainready.facts.xid import Xid, condense
 from trainready.findings import REASONS, Reason, Severity, finding
 from trainready.rules.baseline import Baseline
+from trainready.rules.cited import Cited, Evidence
 from trainready.rules.evidence import counted, listed
+from trainready.rules.gathering import LOG_STEPS, PROFILE, SAMPLE_DCGM, too_little
 from trainready.rules.gpus import assess_gpus
-from trainready.rules.sighting import LOG_STEPS, PROFILE, SAMPLE_DCGM, Place, Sighting, unmeasured
 
 BUSY = 0.80
 TENSOR_IDLE = 0.15
@@ -48,18 +49,18 @@ class Sampled:
     def busy(self) -> Sequence[float]:
         return self[Metric.BUSY] or self[Metric.ENGINE]
 
-    def place(self, text: str, *metrics: Metric) -> Place:
+    def cite(self, text: str, *metrics: Metric) -> Evidence:
         line = next((self.series.lines[metric] for metric in metrics if metric in self.series.lines), None)
-        return Place(self.path, line or None, f"{self.name}: {text}")
+        return Evidence(self.path, line or None, f"{self.name}: {text}")
 
 
-def assess_samples(gpus: Sequence[Sampled]) -> list[Sighting]:
+def assess_samples(gpus: Sequence[Sampled]) -> list[Cited]:
     hosts: dict[tuple[str, str | None], list[Sampled]] = defaultdict(list)
     for gpu in gpus:
         hosts[gpu.path, gpu.node].append(gpu)
-    sightings = [sighting for host in hosts.values() for sighting in _faults(host)]
-    sightings += [*_dips(gpus), *_tensor_cores(gpus)]
-    return sightings or list(_too_little(gpus))
+    found = [cited for host in hosts.values() for cited in _faults(host)]
+    found += [*_dips(gpus), *_tensor_cores(gpus)]
+    return found or list(_gaps(gpus))
 
 
 def held_down_by(gpu: GpuSeries) -> int | None:
@@ -73,7 +74,7 @@ def held_down_by(gpu: GpuSeries) -> int | None:
     return lasting if masks else None
 
 
-def _faults(host: Sequence[Sampled]) -> Iterator[Sighting]:
+def _faults(host: Sequence[Sampled]) -> Iterator[Cited]:
     for start in range(0, len(host), MAX_GPUS):
         some = host[start : start + MAX_GPUS]
         xids = [Xid(code=code, address=gpu.device) for gpu in some for code in sorted(gpu.series.xids)]
@@ -84,7 +85,7 @@ def _faults(host: Sequence[Sampled]) -> Iterator[Sighting]:
             metrics = [Metric.CLOCK_EVENTS, Metric.THERMAL_VIOLATION]
             if seen.reason is not Reason.GPU_THROTTLED:
                 metrics = [metric for metric in _FAULT_METRICS if any(gpu[metric])]
-            yield Sighting(seen.but(node=gpu.node), (gpu.place(seen.observed or "", *metrics),))
+            yield Cited(seen.but(node=gpu.node), (gpu.cite(seen.observed or "", *metrics),))
         if all(seen.reason is not Reason.GPU_THROTTLED for seen in findings):
             yield from _hot_and_slow(some)
 
@@ -100,7 +101,7 @@ def _as_probed(gpu: Sampled) -> Gpu:
     )
 
 
-def _hot_and_slow(host: Sequence[Sampled]) -> Iterator[Sighting]:
+def _hot_and_slow(host: Sequence[Sampled]) -> Iterator[Cited]:
     """The exporter leaves clock events out by default, but heat and a low clock together tell."""
     fastest = max(max(gpu[Metric.SM_CLOCK], default=0) for gpu in host)
     slowed = []
@@ -124,10 +125,10 @@ def _hot_and_slow(host: Sequence[Sampled]) -> Iterator[Sighting]:
             expected=f"{fastest:.0f} MHz",
             fix="Confirm on the node: `nvidia-smi -q > smi.txt; trainready diagnose smi.txt`.",
         )
-        yield Sighting(seen, (gpu.place(observed, Metric.SM_CLOCK),))
+        yield Cited(seen, (gpu.cite(observed, Metric.SM_CLOCK),))
 
 
-def _dips(gpus: Sequence[Sampled]) -> Iterator[Sighting]:
+def _dips(gpus: Sequence[Sampled]) -> Iterator[Cited]:
     """A kernel that waits in NCCL counts as busy, so dips point to the input and not to the network."""
     dipping = []
     for gpu in gpus:
@@ -161,8 +162,8 @@ def _dips(gpus: Sequence[Sampled]) -> Iterator[Sighting]:
         observed=f"idle for {share:.0%} of the samples",
         **({} if sure else {"severity": Severity.WARNING, "fix": LOG_STEPS}),
     )
-    places = (g.place(counted(n, "dip"), Metric.BUSY, Metric.ENGINE) for _, n, _, _, g in dipping[:5])
-    yield Sighting(seen, tuple(places))
+    evidence = (g.cite(counted(n, "dip"), Metric.BUSY, Metric.ENGINE) for _, n, _, _, g in dipping[:5])
+    yield Cited(seen, tuple(evidence))
 
 
 def _while_busy(gpu: Sampled, metric: Metric) -> float | None:
@@ -175,7 +176,7 @@ def _while_busy(gpu: Sampled, metric: Metric) -> float | None:
     return median(values)
 
 
-def _tensor_cores(gpus: Sequence[Sampled]) -> Iterator[Sighting]:
+def _tensor_cores(gpus: Sequence[Sampled]) -> Iterator[Cited]:
     busy = [(active, gpu) for gpu in gpus if (active := _while_busy(gpu, Metric.TENSOR)) is not None]
     low = sorted((each for each in busy if each[0] < TENSOR_LOW), key=lambda each: each[0])
     if not low:
@@ -200,11 +201,11 @@ def _tensor_cores(gpus: Sequence[Sampled]) -> Iterator[Sighting]:
         observed=f"{active:.0%} tensor activity",
         expected=f"{TENSOR_LOW:.0%} or more",
     )
-    places = (gpu.place(f"{share:.0%} tensor activity", Metric.TENSOR) for share, gpu in low[:5])
-    yield Sighting(seen, tuple(places))
+    evidence = (gpu.cite(f"{share:.0%} tensor activity", Metric.TENSOR) for share, gpu in low[:5])
+    yield Cited(seen, tuple(evidence))
 
 
-def _too_little(gpus: Sequence[Sampled]) -> Iterator[Sighting]:
+def _gaps(gpus: Sequence[Sampled]) -> Iterator[Cited]:
     if any(_while_busy(gpu, Metric.TENSOR) is not None for gpu in gpus):
         return
     load = max((fmean(gpu.busy) for gpu in gpus if gpu.busy), default=None)
@@ -220,4 +221,4 @@ def _too_little(gpus: Sequence[Sampled]) -> Iterator[Sighting]:
         )
         message, command = f"{message} Tensor activity would tell.", SAMPLE_DCGM
     paths = list(dict.fromkeys(gpu.path for gpu in gpus))
-    yield unmeasured(message, command, *(Place(path, None, "GPU samples") for path in paths[:5]))
+    yield too_little(message, command, *(Evidence(path, None, "GPU samples") for path in paths[:5]))

@@ -7,13 +7,14 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from trainready.diagnose.citing import again, at, cited, suspicion
-from trainready.diagnose.format import Cited, Evidence, Hints
+from trainready.diagnose.format import Hints
 from trainready.diagnose.machines import Output
-from trainready.diagnose.nodes import shape_of
+from trainready.diagnose.ports import shape_of
 from trainready.facts.host import Gpu, HostFacts, Nic
 from trainready.findings import Finding, Reason, Scope, Severity, finding
 from trainready.parsers.reading import Sample
 from trainready.rules.baseline import Baseline
+from trainready.rules.cited import Cited, Evidence
 from trainready.rules.counters import (
     LEAST_CONGESTION_EVENTS,
     LINK_LIMITS,
