@@ -235,3 +235,19 @@ def test_a_fault_deep_in_a_large_log_is_found(prefix):
     assert [(c.finding.reason, c.finding.node, c.evidence[0].line) for c in answer.findings] == [
         ("GDROff", "c", filler.count("\n") + 2)
     ]
+
+
+def test_a_copy_of_sysfs_may_have_entries_that_cannot_be_read(tmp_path):
+    port = tmp_path / "infiniband/mlx5_0/ports/1"
+    port.mkdir(parents=True)
+    (port / "state").write_text("1: DOWN\n")
+    (port.parents[1] / "device").symlink_to("../../../0000:1a:00.0")
+    result = run(tmp_path)
+    assert (result.exit_code, result.stderr) == (1, "")
+    assert "LinkDown" in result.stdout
+
+
+def test_a_folder_named_infiniband_need_not_be_sysfs(tmp_path):
+    (node := tmp_path / "infiniband/node1").mkdir(parents=True)
+    (node / "ibstat").write_bytes(SLOW)
+    assert "LinkSpeedLow" in run(tmp_path).stdout

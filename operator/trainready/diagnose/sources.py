@@ -26,6 +26,7 @@ RATIO_GRACE_BYTES = 8 * 2**20
 READ_ERRORS = (Unreadable, OSError, zlib.error, lzma.LZMAError, tarfile.TarError, zipfile.BadZipFile)
 
 _HEAD_BYTES = 512
+_ATTRIBUTE_BYTES = 256
 _MAX_BUFFERED_ZIP = 64 * 2**20
 _DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {
     b"\x1f\x8b": gzip.open,
@@ -201,6 +202,15 @@ def _zip(path: str, file: IO[bytes], budget: _Budget, depth: int) -> Iterator[So
                     yield from _unpack(name, _Stream(content, budget.unpack), budget, depth, None)
 
 
+def _is_attribute(source: Source, below: str) -> bool:
+    """Someone's own folder may be named infiniband too, but its files are longer."""
+    if PurePosixPath(below).suffix:
+        return False
+    if below.split("/")[1] in ("ports", "device") or not isinstance(source.stream, io.BufferedReader):
+        return True
+    return len(source.stream.peek()) <= _ATTRIBUTE_BYTES
+
+
 def _gather_sysfs(path: str, found: Iterator[Source]) -> Iterator[Source]:
     """A copy of /sys/class/infiniband is hundreds of one-word files, which mean something only together."""
     trees: dict[str, list[bytes]] = {}
@@ -208,16 +218,11 @@ def _gather_sysfs(path: str, found: Iterator[Source]) -> Iterator[Source]:
     for source in found:
         empty = False
         match = _SYSFS.search(source.path)
-        if match and source.stream and not PurePosixPath(source.path).suffix:
-            try:
-                value = source.stream.readline(256).strip()
-            except OSError:
-                continue  # The kernel refuses to read some of these.
-            trees.setdefault(source.path[: match.start(1) - 1], []).append(
-                os.fsencode(match[1]) + b":" + value
-            )
-        else:
+        if not match or not _is_attribute(source, match[1]):
             yield source
+        elif source.stream:  # The kernel refuses to read some, and a copy's links lead nowhere.
+            line = os.fsencode(match[1]) + b":" + source.stream.readline(_ATTRIBUTE_BYTES).strip()
+            trees.setdefault(source.path[: match.start(1) - 1], []).append(line)
     yield from (Source(root, io.BytesIO(b"\n".join(lines))) for root, lines in trees.items())
     if empty:
         yield Source(path, None, "it holds no files")

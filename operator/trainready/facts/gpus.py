@@ -1,5 +1,6 @@
 """What each GPU model's NVLink can carry."""
 
+import re
 from dataclasses import dataclass
 
 
@@ -20,12 +21,13 @@ _FABRICS = (
     ("H800", NvLinkFabric(8, 165)),
     ("A100", NvLinkFabric(12, 230)),
 )
-_WITHOUT_NVSWITCH = ("PCIE", "NVL", "GH200")
+_WITHOUT_NVSWITCH = re.compile(r"PCIE|NVL(?!36|72)|GH200|RTX")
+"""NVL is a bridged pair of cards, and NVL72 a switched rack."""
 
 
 def nvlink_fabric(model: str | None) -> NvLinkFabric | None:
     """None for a model that is unknown or has no switched NVLink: such nodes are judged by their peers."""
     name = (model or "").upper()
-    if any(word in name for word in _WITHOUT_NVSWITCH):
+    if _WITHOUT_NVSWITCH.search(name):
         return None
     return next((fabric for word, fabric in _FABRICS if word in name), None)

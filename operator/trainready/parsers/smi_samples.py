@@ -39,9 +39,11 @@ _IDENTITIES = ("index", "uuid", "gpu_uuid", "pci.bus_id", "gpu_bus_id", "serial"
 def is_bare_capture(text: str) -> bool:
     """Utilisation alone, without a header. It fills the text, and does not count up as progress does."""
     loads = [int(load) for _, load in _BARE_ROW.findall(text)]
+    if len(loads) < 4:
+        return False
     lines = sum(bool(line.strip()) for line in text.split("\n"))
     counts_up = loads == sorted(loads) and len(set(loads)) > 3
-    return len(loads) >= max(4, lines / 2) and not counts_up
+    return len(loads) >= lines / 2 and not counts_up
 
 
 class SmiSamplesReader:
