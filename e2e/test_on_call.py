@@ -15,7 +15,8 @@ from e2e.lab import PATIENCE, fault, gpu
 from trainready.cli import app
 
 SLOW_LINK, SLOW_NIC = gpu(0), gpu(2)
-MANUAL = Path(__file__).parent.parent / "docs/on-call.md"
+ROOT = Path(__file__).parents[1]
+MANUAL = ROOT / "docs/on-call.md"
 
 
 def command(lab, *arguments):
@@ -54,16 +55,16 @@ def read_the_findings(lab):
 def repeat_by_hand(lab, node):
     """The log of the test, through the commands that `explain` gives."""
     manifest = command(lab, "explain", node, "--manifest")
+    repeat = json.loads(command(lab, "explain", node, "-o", "json").stdout)["repeat"]
     created = lab.kubectl("create", "-f", "-", stdin=manifest.stdout)
     assert (manifest.exit_code, created.returncode) == (0, 0), created.stderr
     try:
         lab.wait(
             "the test", lambda: any(p["status"]["phase"] == "Succeeded" for p in lab.api.items(OUR_PODS))
         )
-        (logs,) = json.loads(command(lab, "explain", node, "-o", "json").stdout)["repeat"]["logs"]
-        return lab.kubectl(*shlex.split(logs)[1:]).stdout
+        return lab.kubectl(*shlex.split(repeat["logs"][0])[1:]).stdout
     finally:
-        assert lab.kubectl("delete", "-f", "-", stdin=manifest.stdout).returncode == 0
+        assert lab.kubectl(*shlex.split(repeat["delete"])[1:]).returncode == 0
         lab.wait("its pods to go", lambda: not lab.leftovers())
 
 
@@ -79,6 +80,8 @@ def make_mistakes(lab, directory):
     for arguments, cause in (
         (("status", "absent"), "no TrainingHealthCheck 'absent'"),
         (("explain", "absent"), "no node 'absent'"),
+        (("release", "node/absent"), "no node 'absent'"),
+        (("release", ""), "no node ''"),
         (("report", "h100", "-o", directory / "absent/h100.html"), "No such file or directory"),
         (("--context=absent", "status"), "absent"),
         (("status", "--kubeconfig", directory / "absent"), "cannot use"),
@@ -87,11 +90,12 @@ def make_mistakes(lab, directory):
         assert (result.exit_code, result.stdout) == (2, "") and cause in result.stderr, arguments
 
 
-def complete(lab, words):
-    environment = {"_TRAINREADY_COMPLETE": "complete_bash", "COMP_WORDS": words, "COMP_CWORD": "2"}
-    environment |= {"KUBECONFIG": str(lab.directory / "kubeconfig")}
-    arguments = [sys.executable, "-m", "trainready"]
-    return subprocess.check_output(arguments, env=os.environ | environment, text=True).split()
+def complete(lab, *words):
+    """As a shell asks kubectl, which asks the plugin's helper, which asks as bash would."""
+    path = os.pathsep.join((str(ROOT / "examples/kubectl"), str(Path(sys.executable).parent), os.defpath))
+    environment = {"KUBECONFIG": str(lab.directory / "kubeconfig"), "PATH": path}
+    arguments = [lab.directory / "bin/kubectl", "__complete", "trainready", *words]
+    return subprocess.check_output(arguments, env=os.environ | environment, text=True).split()[:-1]
 
 
 def test_from_the_page_to_the_cable(lab, tmp_path, monkeypatch):
@@ -101,7 +105,7 @@ def test_from_the_page_to_the_cable(lab, tmp_path, monkeypatch):
     read_the_findings(lab)
     write_the_report(lab, tmp_path)
     make_mistakes(lab, tmp_path)
-    assert complete(lab, "trainready explain gpu-") == [gpu(number) for number in range(5)]
+    assert complete(lab, "explain", "gpu-") == [gpu(number) for number in range(5)]
 
     monkeypatch.chdir(tmp_path)
     pattern = r"^(?:\$ )?trainready ((?:status|explain|report)[^|>#\n]*)"

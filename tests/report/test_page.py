@@ -7,7 +7,7 @@ from datetime import timedelta
 import pytest
 
 from tests.report.browser import Browser
-from tests.report.fleets import SLOW_LINK, SLOW_NIC, large, nasty_reports, tally
+from tests.report.fleets import BUSY, SLOW_LINK, SLOW_NIC, large, nasty_reports, tally
 from trainready.report.page import page
 
 # For each element with text of its own: its colour, and the first opaque background behind it.
@@ -55,6 +55,7 @@ def test_it_places_each_fault_by_signs_and_fetches_nothing(browser):
     assert dots < floor < crosses and browser.each("svg .name") == [SLOW_NIC]
     assert all(browser.each("a", "!!document.getElementById(e.getAttribute('href').slice(1))"))
     assert len(browser.seen("Network.requestWillBeSent")) == 1
+    assert f"Too busy for an NCCL test: {BUSY}." in browser.each("#method p")
     assert "team/train" not in browser.value("document.body.textContent")
 
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import io
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 import pytest
 import yaml
@@ -10,19 +10,20 @@ from rich.console import Console
 
 from tests.engine.paper import KEYS, gpu
 from tests.report.fleets import BUSY, HEALTHY, SLOW_LINK, SLOW_NIC, Stored, large, nasty_reports, paper, tally
+from trainready.api.names import LEASE, RELEASED_ANNOTATION
 from trainready.api.spec import Fabric
-from trainready.api.status import Stage
+from trainready.api.status import GroupedFinding, Stage
 from trainready.controller.survey import take_survey
 from trainready.engine.stored import status_json
-from trainready.findings import REASONS, Reason
+from trainready.findings import REASONS, Reason, Scope
 from trainready.kube import ApiError
-from trainready.kube.kinds import CHECKS, PODS
+from trainready.kube.kinds import CHECKS, LEASES, NODES, PODS
 from trainready.report import gathering, terminal
 from trainready.report.explain_text import explain_lines
 from trainready.report.fleet import NoAnswer
 from trainready.report.reading import read_checks, read_fleets
 from trainready.report.status_text import status_lines
-from trainready.report.words import ranges
+from trainready.report.words import fix_of, ranges
 from trainready.rig.task import Rig, Task
 
 
@@ -34,6 +35,13 @@ def printed(lines, **options):
 
 def explain(node, client=None, check=None, survey=take_survey):
     return asyncio.run(gathering.explain(client or Stored(), node, check, Rig(), survey))
+
+
+def fleet_in(client):
+    async def read():
+        return (await read_fleets(client, await read_checks(client, None), KEYS))[0].fleet()
+
+    return asyncio.run(read())
 
 
 def with_finding(node, **changes):
@@ -60,13 +68,44 @@ def test_status_names_each_cause_and_maps_the_fleet():
     assert "6 of 8 nodes tested within 24h; 2 tainted" in text
     assert "block-0  ...X  3/4\n  block-1  .X.u  2/4" in text
     assert f"{SLOW_LINK}: mlx5_4 on rail 2 runs at 100Gb/s" in text
-    assert f"Fix: {REASONS[Reason.LINK_SPEED_LOW].fix}\n" in text
-    assert "overdue" not in text
+    assert f"Fix: {REASONS[Reason.LINK_SPEED_LOW].fix.replace('DEVICE', 'mlx5_4')}\n" in text
+    assert "overdue" not in text and "on some nodes" not in text
 
 
 def test_status_doubts_an_answer_whose_next_run_never_came():
     text = printed(status_lines(tally(later=timedelta(days=3)).fleet()))
     assert "overdue" in text and "0 of 8 nodes tested" in text
+
+
+@pytest.mark.parametrize(("minutes", "doubted"), [(1, False), (5, True)])
+def test_status_doubts_the_answer_of_a_silent_operator(minutes, doubted):
+    client, renewed = Stored(), datetime.now(UTC) - timedelta(minutes=minutes)
+    client.objects[LEASES] = {LEASE: {"spec": {"renewTime": renewed.isoformat()}}}
+    assert ("no sign of life for 5m" in printed(status_lines(fleet_in(client)))) == doubted
+
+
+def test_a_retest_does_not_pass_for_a_run_over_the_fleet():
+    fleet = tally().fleet()
+    text = printed(status_lines(fleet.but(last_full_run_time=fleet.time - timedelta(hours=5))))
+    assert "on some nodes" in text and "Full run  began 5h ago" in text
+
+
+def test_a_pod_probe_does_not_count_as_an_nccl_test():
+    reports = paper().reports | {HEALTHY: paper().reports[HEALTHY].but(trials=())}
+    assert tally(reports).fleet().tested == tally().fleet().tested - 1
+
+
+def test_a_release_shows_with_its_reason():
+    client = Stored({SLOW_LINK: status_json(paper().reports[SLOW_LINK].but(overruled=("LinkSpeedLow/",)))})
+    node = client.objects[NODES][SLOW_LINK]
+    node["spec"]["taints"], node["metadata"]["annotations"] = [], {RELEASED_ANNOTATION: "then ticket 42"}
+    assert "1 node, 0 tainted, 1 released by hand" in printed(status_lines(fleet_in(client)))
+    assert "Released  then ticket 42" in printed(explain_lines(explain(SLOW_LINK, client)))
+
+
+@pytest.mark.parametrize("device", [None, "mlx5_0,mlx5_1", "x; reboot", "$(reboot)", "--help"])
+def test_only_one_plain_device_goes_into_a_fixs_command(device):
+    assert "-d DEVICE" in fix_of(paper().reports[SLOW_LINK].findings[0].but(device=device))
 
 
 def test_status_of_5000_nodes_fits_one_tall_screen():
@@ -105,7 +144,22 @@ def test_explain_shows_the_trials_that_convicted_a_node():
     assert len({test.partners for test in pairs}) == 2 and {test.outcome for test in pairs} == {"Slow"}
     assert all(test.partners[0] in case.grounds[0] for test in pairs)
     assert [(port.nic, port.bus_bandwidth) for port in case.ports if port.reasons] == [("mlx5_9", 23.5)]
+    assert "rail 5 reached 24GB/s, and 7 other rails 47GB/s or more" in case.grounds[1]
+    assert case.ladder[8].expected.startswith(">= ")
     assert "via NET/IB/0/GDRDMA" in printed(explain_lines(case))
+
+
+def test_a_fabric_finding_says_how_many_nodes_share_it():
+    place = {"reason": Reason.RAIL_SLOW, "scope": Scope.FABRIC, "block": "block-1", "rail": 5}
+    client = with_finding(SLOW_NIC, **place)
+    grouped = GroupedFinding(**place, severity="Failure", message="", fix="", count=4)
+    client.objects[CHECKS]["check"]["status"]["findings"] = [grouped.as_json()]
+    assert explain(SLOW_NIC, client).grounds[0].startswith("4 nodes in block-1 have this finding")
+
+
+def test_a_gpus_finding_marks_its_line():
+    client = with_finding(SLOW_LINK, reason=Reason.GPU_HARDWARE_ERROR, device="GPU6", rail=None)
+    assert [port.gpu for port in explain(SLOW_LINK, client).ports if port.reasons] == [6]
 
 
 def test_rungs_that_were_not_tested_do_not_pass():
@@ -136,6 +190,7 @@ def test_a_ring_across_blocks_has_the_lower_floor_of_an_oversubscribed_fabric():
         (lambda: with_finding(SLOW_LINK, stage=Stage.POD_PROBE), SLOW_LINK, ["Pod"], "--pod"),
         (Stored, SLOW_NIC, ["MPIJob"], "rail/5 slow"),
         (lambda: with_finding(SLOW_NIC, stage=Stage.COUNTERS), SLOW_NIC, ["MPIJob", "Pod"], "3m"),
+        (lambda: with_finding(SLOW_NIC, reason=Reason.GDR_OFF), SLOW_NIC, ["MPIJob"], f"{SLOW_NIC} always"),
         (lambda: Stored(spec={"nccl": {"queueName": "gated"}}), BUSY, ["MPIJob"], f"loopback/{BUSY} always"),
     ],
 )
@@ -145,6 +200,12 @@ def test_the_manifest_repeats_the_test_that_failed_and_is_not_the_operators(clie
     assert [body["kind"] for body in objects] == kinds and argument in text
     assert all(Task.of(body["metadata"]) is None for body in objects)
     assert not any(word in text for word in ("trainready.io/check", "ownerReferences", "queue-name"))
+
+
+def test_the_manifest_quotes_what_kubectl_would_take_for_a_number_or_a_boolean():
+    env = [{"name": "NCCL_A", "value": "y"}, {"name": "NCCL_B", "value": "1e3"}]
+    text = explain(SLOW_NIC, Stored(spec={"nccl": {"env": env}})).repeat.as_yaml()
+    assert 'value: "y"' in text and 'value: "1e3"' in text
 
 
 def test_a_probe_by_hand_runs_the_operators_image():
@@ -170,10 +231,7 @@ def test_explain_reads_little_of_a_large_fleet():
 
 
 def test_a_report_that_cannot_be_read_is_unknown_and_hides_no_other():
-    async def read(client):
-        return (await read_fleets(client, await read_checks(client, None), KEYS))[0].fleet()
-
-    fleet = asyncio.run(read(Stored({HEALTHY: {"verdict": "Splendid"}})))
+    fleet = fleet_in(Stored({HEALTHY: {"verdict": "Splendid"}}))
     assert (fleet.counts.unknown, fleet.counts.unhealthy) == (1, 2)
     assert "cannot be read: verdict" in fleet.findings[-1].message
 

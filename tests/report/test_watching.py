@@ -24,6 +24,8 @@ class Running(Stored):
         self.states = [idle, idle, first, outage, second, idle.but(runs=idle.runs + 1)]
 
     async def get(self, kind, name, namespace=None):
+        if kind != CHECKS:
+            return None
         if isinstance(state := self.states.pop(0), ApiError):
             raise state
         return self.objects[CHECKS][name] | {"status": state.as_json()}

@@ -1,14 +1,16 @@
 """The `trainready` command. Each command imports what it needs when it runs, so that `--help` is quick."""
 
+from typing import Annotated
+
 import typer
 
-from trainready.cli.cluster import cluster_first
 from trainready.cli.demo import demo
 from trainready.cli.diagnose import diagnose
 from trainready.cli.explain import explain
 from trainready.cli.init import init
 from trainready.cli.mfu import mfu
 from trainready.cli.operator import operator
+from trainready.cli.options import Context, Kubeconfig
 from trainready.cli.probe import probe
 from trainready.cli.release import release, unmark
 from trainready.cli.report import report
@@ -22,19 +24,33 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-app.callback()(cluster_first)
-app.command()(demo)
-app.command()(diagnose)
-app.command()(mfu)
-app.command()(sim)
-app.command()(operator)
-app.command()(init)
-app.command()(status)
-app.command()(explain)
-app.command()(report)
-app.command()(run)
-app.command()(release)
-app.command()(unmark)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        typer.echo(f"trainready {version('trainready')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _before_the_command(
+    ctx: typer.Context,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    # As with kubectl, these may come before the command's name. They become its defaults.
+    given = {"kubeconfig": kubeconfig, "context": context}
+    ctx.default_map = {ctx.invoked_subcommand or "": {key: value for key, value in given.items() if value}}
+
+
+# In the order of --help: first what someone who was paged needs.
+for command in (status, explain, report, run, release, diagnose, mfu, init, demo, sim, operator, unmark):
+    app.command()(command)
 app.command(
     add_help_option=False, context_settings={"allow_extra_args": True, "ignore_unknown_options": True}
 )(probe)

@@ -1,7 +1,7 @@
-"""Options and exits that commands share."""
+"""How a command reaches the cluster, and how it ends when it cannot do its job."""
 
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Annotated, NoReturn, TypeVar
+from typing import TYPE_CHECKING, NoReturn, TypeVar
 
 import typer
 
@@ -9,9 +9,6 @@ if TYPE_CHECKING:
     from trainready.kube import Client
 
 T = TypeVar("T")
-
-Kubeconfig = Annotated[str | None, typer.Option("--kubeconfig", help="The kubeconfig file, as for kubectl.")]
-Context = Annotated[str | None, typer.Option("--context", help="The kubeconfig context to use.")]
 
 COULD_NOT_WORK = 2
 
@@ -22,10 +19,11 @@ def fail(problem: object) -> NoReturn:
 
 
 def with_cluster(kubeconfig: str | None, context: str | None, work: "Callable[[Client], Awaitable[T]]") -> T:
-    """Do some work against the cluster. A failed request ends the command with the server's own words."""
+    """Do some work against the cluster. A failed request, or nothing to show, ends the command."""
     import asyncio
 
     from trainready.kube import ApiError, NoCluster, connect
+    from trainready.report.fleet import NoAnswer
 
     async def connected() -> T:
         async with connect(kubeconfig, context) as client:
@@ -33,5 +31,5 @@ def with_cluster(kubeconfig: str | None, context: str | None, work: "Callable[[C
 
     try:
         return asyncio.run(connected())
-    except (ApiError, NoCluster) as error:
+    except (ApiError, NoAnswer, NoCluster) as error:
         fail(error)

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from trainready.cli.cluster import Format
-from trainready.cli.common import Context, Kubeconfig, fail, with_cluster
+from trainready.cli.common import fail, with_cluster
+from trainready.cli.options import Context, Format, Kubeconfig
 
 if TYPE_CHECKING:
     from trainready.diagnose.format import Hints
@@ -20,9 +20,7 @@ _JOB = re.compile(r"([a-z0-9][a-z0-9-]{0,62})/([a-z0-9][a-z0-9.-]{0,252})")
 def diagnose(
     files: Annotated[
         list[str] | None,
-        typer.Argument(
-            metavar="FILE...", help="Logs, tool output, manifests, folders or archives; - is stdin."
-        ),
+        typer.Argument(metavar="FILE", help="Logs, tool output, manifests, folders or archives; - is stdin."),
     ] = None,
     link_speed: Annotated[
         str | None, typer.Option(metavar="RATE", help="What a compute NIC should run at, such as 400Gb/s.")

@@ -5,9 +5,17 @@ from typing import Annotated
 import typer
 
 from trainready.api.names import NAMESPACE, TaintKeys
-from trainready.cli.cluster import Format, check_names, cluster_flags, node_names
-from trainready.cli.common import Context, Kubeconfig, fail, with_cluster
-from trainready.cli.operator import ImpairedTaint, UnhealthyTaint, UnverifiedTaint
+from trainready.cli.common import fail, with_cluster
+from trainready.cli.completion import check_names, node_names
+from trainready.cli.options import (
+    Context,
+    Format,
+    ImpairedTaint,
+    Kubeconfig,
+    UnhealthyTaint,
+    UnverifiedTaint,
+    cluster_flags,
+)
 
 
 def explain(
@@ -33,17 +41,11 @@ def explain(
     from trainready.findings import one_line
     from trainready.report import gathering, terminal
     from trainready.report.explain_text import explain_lines
-    from trainready.report.fleet import NoAnswer
     from trainready.rig.task import Rig
 
     rig = Rig(namespace=namespace, taints=TaintKeys(unhealthy_taint, impaired_taint, unverified_taint))
     name = node.removeprefix("node/")
-    try:
-        case = with_cluster(
-            kubeconfig, context, lambda c: gathering.explain(c, name, check, rig, take_survey)
-        )
-    except NoAnswer as error:
-        fail(error)
+    case = with_cluster(kubeconfig, context, lambda c: gathering.explain(c, name, check, rig, take_survey))
 
     if manifest:
         if case.repeat is None:

@@ -4,14 +4,15 @@ from typing import Annotated
 
 import typer
 
-from trainready.cli.common import Context, Kubeconfig, fail, with_cluster
+from trainready.cli.common import fail, with_cluster
+from trainready.cli.options import Context, Kubeconfig
 
 
 def init(
     files: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="[FILE]...",
+            metavar="FILE",
             help="A Pod, Job, JobSet, MPIJob, PyTorchJob, RayJob, or TrainJob with its runtime; - for "
             "standard input. Without one, the cluster is read.",
             show_default=False,

@@ -7,8 +7,8 @@ from typing import Annotated, Any
 
 import typer
 
-from trainready.cli.cluster import Format
 from trainready.cli.common import fail
+from trainready.cli.options import Format
 
 
 class Recompute(StrEnum):
@@ -38,7 +38,7 @@ def _value(metavar: str, help: str) -> Any:
 def mfu(
     files: Annotated[
         list[Path] | None,
-        typer.Argument(metavar="[FILE]...", help="A training log, a Hugging Face config.json, or both."),
+        typer.Argument(metavar="FILE", help="A training log, a Hugging Face config.json, or both."),
     ] = None,
     gpu: Annotated[str | None, _value("MODEL", "Such as H100 or 'H100 PCIe'. A bare name is SXM.")] = None,
     peak_tflops: Annotated[str | None, _value("N", "One GPU's dense peak, instead of --gpu.")] = None,
@@ -63,7 +63,7 @@ def mfu(
     config: Annotated[Path | None, _value("FILE", "A Hugging Face config.json.")] = None,
     output: Format = "text",
 ) -> None:
-    """Work out a job's model FLOPs utilisation, from numbers or a training log."""
+    """Work out a job's model FLOPs utilisation. It reads numbers or a training log."""
     from trainready.cli.mfu_files import with_files
     from trainready.mfu import Job, Refused, calculate
     from trainready.mfu.job import count, duration, precision_of, quantity, share

@@ -1,30 +1,13 @@
 """`trainready operator`."""
 
 import logging
-import re
 from typing import Annotated, Literal
 
 import typer
 
 from trainready.api.names import NAMESPACE, TaintKeys
-from trainready.cli.common import COULD_NOT_WORK, Context, Kubeconfig, fail
-
-_KEY = re.compile(r"([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?", re.ASCII)
-
-
-def _taint_key(key: str) -> str:
-    if not _KEY.fullmatch(key):
-        raise typer.BadParameter(f"{key!r} is not a taint key such as example.com/unhealthy")
-    return key
-
-
-UnhealthyTaint = Annotated[str, typer.Option(help="Taint key for failed nodes.", callback=_taint_key)]
-ImpairedTaint = Annotated[
-    str, typer.Option(help="Taint key for nodes behind a bad switch.", callback=_taint_key)
-]
-UnverifiedTaint = Annotated[
-    str, typer.Option(help="Taint key that new nodes join with.", callback=_taint_key)
-]
+from trainready.cli.common import COULD_NOT_WORK, fail
+from trainready.cli.options import Context, ImpairedTaint, Kubeconfig, UnhealthyTaint, UnverifiedTaint
 
 
 def operator(

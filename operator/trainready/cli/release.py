@@ -5,15 +5,16 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from trainready.api.names import NAMESPACE, TaintKeys
-from trainready.cli.common import Context, Kubeconfig, fail, with_cluster
-from trainready.cli.operator import ImpairedTaint, UnhealthyTaint, UnverifiedTaint
+from trainready.cli.common import fail, with_cluster
+from trainready.cli.completion import node_names
+from trainready.cli.options import Context, ImpairedTaint, Kubeconfig, UnhealthyTaint, UnverifiedTaint
 
 if TYPE_CHECKING:
     from trainready.kube import Client
 
 
 def release(
-    node: Annotated[str, typer.Argument(help="The node to put back in service.")],
+    node: Annotated[str, typer.Argument(help="The node to put back in service.", autocompletion=node_names)],
     reason: Annotated[str, typer.Option(help="Why; kept on the node and in an Event.")] = "no reason given",
     kubeconfig: Kubeconfig = None,
     context: Context = None,
@@ -21,12 +22,18 @@ def release(
     impaired_taint: ImpairedTaint = TaintKeys.impaired,
     unverified_taint: UnverifiedTaint = TaintKeys.unverified,
 ) -> None:
-    """Overrule the operator: remove its taint from a node, until a new failure is measured."""
+    """Overrule the operator, and untaint a node. Only a new failure taints it again."""
     from trainready.kube import by_hand
+    from trainready.report.reading import node_body
 
     keys = TaintKeys(unhealthy_taint, impaired_taint, unverified_taint)
-    removed = with_cluster(kubeconfig, context, lambda client: by_hand.release(client, node, keys, reason))
-    if removed:
+    node = node.removeprefix("node/")
+
+    async def untaint(client: "Client") -> list[str]:
+        await node_body(client, node)
+        return await by_hand.release(client, node, keys, reason)
+
+    if removed := with_cluster(kubeconfig, context, untaint):
         typer.echo(f"Removed {', '.join(removed)} from {node}. Its findings stand until it passes.")
     else:
         typer.echo(f"{node} has no taint of trainready's.")
@@ -41,15 +48,22 @@ def unmark(
     impaired_taint: ImpairedTaint = TaintKeys.impaired,
     unverified_taint: UnverifiedTaint = TaintKeys.unverified,
 ) -> None:
-    """Once the operator is gone, clear its taints, labels, annotations, conditions and finalizers."""
+    """Clear what a removed operator left behind. That is taints, labels, conditions and finalizers."""
     from trainready.kube import by_hand
 
     keys = TaintKeys(unhealthy_taint, impaired_taint, unverified_taint)
     verb = "would be cleared" if dry_run else "cleared"
+    cleared = []
+
+    def tell(name: str) -> None:
+        cleared.append(name)
+        typer.echo(f"{name} {verb}")
 
     async def clear(client: "Client") -> None:
         if not dry_run and (holder := await by_hand.leader(client, namespace)):
             fail(f"the operator is running ({holder}) and would mark nodes again; delete the checks instead")
-        await by_hand.unmark(client, keys, lambda name: typer.echo(f"{name} {verb}"), dry_run=dry_run)
+        await by_hand.unmark(client, keys, tell, dry_run=dry_run)
 
     with_cluster(kubeconfig, context, clear)
+    if not cleared:
+        typer.echo("Nothing of trainready's is left on any node or check.", err=True)

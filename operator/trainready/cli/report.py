@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from trainready.api.names import TaintKeys
-from trainready.cli.cluster import check_names
-from trainready.cli.common import Context, Kubeconfig, fail, with_cluster
-from trainready.cli.operator import ImpairedTaint, UnhealthyTaint
+from trainready.cli.common import fail, with_cluster
+from trainready.cli.completion import check_names
+from trainready.cli.options import Context, ImpairedTaint, Kubeconfig, UnhealthyTaint
 
 if TYPE_CHECKING:
     from trainready.kube import Client
@@ -29,7 +29,6 @@ def report(
     """Write one self-contained HTML page about a check. Exit 1 if a Failure stands."""
     import json
 
-    from trainready.report.fleet import NoAnswer
     from trainready.report.page import page
     from trainready.report.reading import read_checks, read_fleets
 
@@ -37,10 +36,9 @@ def report(
         keys = TaintKeys(unhealthy_taint, impaired_taint)
         return await read_fleets(client, await read_checks(client, check), keys)
 
-    try:
-        (tally,) = with_cluster(kubeconfig, context, read)
-    except NoAnswer as error:
-        fail(error)
+    if output in ("yaml", "text", "wide", "pdf"):
+        fail(f"-o takes a file name or json, and there is no format {output}; print the page for a PDF")
+    (tally,) = with_cluster(kubeconfig, context, read)
     fleet, cases = tally.fleet(), tally.cases()
 
     if output is None and sys.stdout.isatty():

@@ -1,12 +1,14 @@
 """`trainready run`."""
 
 import re
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 
 from trainready.api.names import NAMESPACE
-from trainready.cli.common import Context, Kubeconfig, fail, with_cluster
+from trainready.cli.common import fail, with_cluster
+from trainready.cli.completion import check_names, node_names
+from trainready.cli.options import Context, Format, Kubeconfig
 
 _DURATION = re.compile(r"([0-9]{1,6}(\.[0-9]+)?(ms|s|m|h))+")
 
@@ -19,16 +21,21 @@ def _duration(text: str) -> str:
 
 
 def run(
-    check: Annotated[str, typer.Argument(help="The TrainingHealthCheck.")],
+    check: Annotated[str, typer.Argument(help="The TrainingHealthCheck.", autocompletion=check_names)],
     node: Annotated[
-        list[str] | None, typer.Option(help="Test only this node. Repeat it, or separate names by commas.")
+        list[str] | None,
+        typer.Option(
+            metavar="NODE",
+            help="Test only this node. Repeat it, or separate names by commas.",
+            autocompletion=node_names,
+        ),
     ] = None,
     wait: Annotated[bool, typer.Option("--wait", help="Wait for the run, and exit by its result.")] = False,
     timeout: Annotated[str, typer.Option(callback=_duration, help="How long to wait in all.")] = "1h",
     operator_timeout: Annotated[
         str, typer.Option(callback=_duration, help="How long to wait for a sign of life from the operator.")
     ] = "30s",
-    output: Annotated[Literal["text", "json"], typer.Option("--output", "-o", help="The format.")] = "text",
+    output: Format = "text",
     namespace: Annotated[str, typer.Option(help="The operator's namespace.")] = NAMESPACE,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
@@ -36,19 +43,18 @@ def run(
     """Request a run. With --wait, exit 0 if it passes, 1 if it fails, and 2 if there is no result."""
     from trainready.api.units import seconds
     from trainready.cli.run_output import progress, show_request, show_result
-    from trainready.cli.run_request import NoResult, Requester
+    from trainready.cli.run_request import Requester
 
-    nodes = tuple(sorted({name.strip() for names in node or () for name in names.split(",")}))
+    nodes = tuple(
+        sorted({name.strip().removeprefix("node/") for names in node or () for name in names.split(",")})
+    )
     if "" in nodes or not check:
         fail("a node's name is empty" if check else "the check's name is empty")
     requester = Requester(check, nodes, namespace, seconds(timeout), seconds(operator_timeout))
-    try:
-        if not wait:
-            show_request(check, with_cluster(kubeconfig, context, requester.request).request, output)
-            return
-        with progress() as tell:
-            result = with_cluster(kubeconfig, context, lambda client: requester.result(client, tell))
-    except NoResult as error:
-        fail(error)
+    if not wait:
+        show_request(check, with_cluster(kubeconfig, context, requester.request).request, output)
+        return
+    with progress() as tell:
+        result = with_cluster(kubeconfig, context, lambda client: requester.result(client, tell))
     show_result(result, output)
     raise typer.Exit(result.exit_code)

@@ -6,14 +6,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import typer
-from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+from rich.text import Text
 
 from trainready.api.report import Verdict
 from trainready.api.status import Run
 from trainready.cli.run_request import Result, Tell
-from trainready.findings import Finding, Severity, one_line
-from trainready.report.words import activity
+from trainready.findings import Finding, Scope, Severity
+from trainready.report.terminal import console, line, show, styled
+from trainready.report.words import activity, fix_of
 
 
 def _doing(run: Run | None, ours: bool) -> tuple[str, str]:
@@ -32,15 +33,15 @@ def progress() -> Iterator[Tell]:
 
         def write_line(run: Run | None, ours: bool) -> None:
             nonlocal last
-            if (line := ": ".join(filter(None, _doing(run, ours)))) != last:
-                typer.echo(last := line, err=True)
+            if (text := ": ".join(filter(None, _doing(run, ours)))) != last:
+                typer.echo(last := text, err=True)
 
         yield write_line
         return
 
     text, count = TextColumn("{task.description}"), TextColumn("{task.fields[count]}")
     columns = SpinnerColumn(), text, BarColumn(), count, TimeElapsedColumn()
-    with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
+    with Progress(*columns, console=console(stderr=True), transient=True) as bar:
         task = bar.add_task("Requesting a run", total=100, count="")
 
         def move_bar(run: Run | None, ours: bool) -> None:
@@ -57,10 +58,28 @@ def show_request(check: str, request: str, output: str) -> None:
     typer.echo(as_json if output == "json" else f"Requested a run of {check}: {request}")
 
 
-def _show_finding(found: Finding, where: str) -> None:
+def _finding(found: Finding, where: str = "") -> Iterator[Text]:
     if found.severity is not Severity.INFO:
-        reason = typer.style(found.reason, fg="red" if found.fails else "yellow")
-        typer.echo(f"  {reason}{where}: {found.message}\n    Fix: {found.fix}")
+        yield line("  ", styled(found.reason, found.severity), f"{where}: {found.message}")
+        yield line("    Fix: ", fix_of(found))
+
+
+def result_lines(result: Result) -> Iterator[Text]:
+    for name, report in result.reports.items():
+        busy = " (too busy for an active test)" if report.verdict is Verdict.UNTESTED else ""
+        yield line(f"{name}: ", styled(report.verdict), busy)
+        for own in report.findings:
+            yield from _finding(own)
+    if any(
+        f.fails and f.scope is Scope.FABRIC for report in result.reports.values() for f in report.findings
+    ):
+        yield line("A fabric fault can outlast one node's pass. If it is repaired, run without --node.")
+    if not result.reports and (ready := result.status.condition("Ready")):
+        word = styled("Ready") if ready.status == "True" else styled("not Ready", "Not ready")
+        yield line(f"{result.check} is ", word, f": {ready.message}")
+        for found in result.status.findings:
+            where = found.block or (f"{found.count} nodes" if found.count > 1 else found.node)
+            yield from _finding(found, f" on {where}" if where else "")
 
 
 def show_result(result: Result, output: str) -> None:
@@ -81,15 +100,5 @@ def show_result(result: Result, output: str) -> None:
             "nodes": nodes,
         }
         typer.echo(json.dumps(answer, indent=2))
-    elif result.reports:
-        for name, report in result.reports.items():
-            busy = " (too busy for an active test)" if report.verdict is Verdict.UNTESTED else ""
-            typer.echo(f"{name}: {report.verdict}{busy}")
-            for own in report.findings:
-                _show_finding(own, "")
-    elif ready:
-        word, colour = ("Ready", "green") if ready.status == "True" else ("not Ready", "red")
-        typer.echo(f"{result.check} is {typer.style(word, fg=colour)}: {one_line(ready.message, 1000)}")
-        for found in status.findings:
-            where = found.block or (f"{found.count} nodes" if found.count > 1 else found.node)
-            _show_finding(found, f" on {where}" if where else "")
+    else:
+        show(console(), result_lines(result))

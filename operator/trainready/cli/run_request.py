@@ -19,17 +19,15 @@ from trainready.engine.answer import INVALID_SPEC
 from trainready.engine.requests import Ticket, outcome, ticket_for
 from trainready.engine.stored import report_name
 from trainready.kube import ApiError, Client, Json
-from trainready.kube.kinds import CHECKS, LEASES, NODES, REPORTS
+from trainready.kube.kinds import CHECKS, LEASES, REPORTS
+from trainready.report.fleet import NoAnswer
+from trainready.report.reading import check_of, node_body, report_of
 
 POLL_SECONDS = 0.5
 _FORBIDDEN, _CONFLICT = 403, 409
 
 Tell = Callable[[Run | None, bool], None]
 """Is given the run in progress, and whether that run serves our request."""
-
-
-class NoResult(Exception):
-    """The message says why."""
 
 
 @dataclass(frozen=True)
@@ -75,7 +73,7 @@ class _Pulse:
         silence = time.monotonic() - self._changed
         # A holder renews several times in each lease duration.
         if silence > max(self._patience, spec.get("leaseDurationSeconds", 0) / 2):
-            raise NoResult(
+            raise NoAnswer(
                 f"the operator has shown no sign of life for {silence:.0f}s; the request stays in place. "
                 f"See `kubectl -n {self._namespace} get pods`"
             )
@@ -101,11 +99,11 @@ class Requester:
             async with asyncio.timeout(self.timeout):
                 status = await self._follow(client, await self.request(client), tell)
         except TimeoutError:
-            raise NoResult(f"no result after {self.timeout:g}s; the run was not cancelled") from None
+            raise NoAnswer(f"no result after {self.timeout:g}s; the run was not cancelled") from None
         reports = {}
         for node in self.nodes:
-            body = await client.get(REPORTS, report_name(self.name, node)) or {}
-            reports[node] = ReportStatus.model_validate(body.get("status") or {})
+            body = await client.get(REPORTS, report_name(self.name, node))
+            reports[node] = report_of(body) if body else ReportStatus()
         return Result(self.name, status.last_handled_request or "", status, reports)
 
     async def _follow(self, client: Client, ticket: Ticket, tell: Tell) -> CheckStatus:
@@ -130,17 +128,14 @@ class Requester:
     async def _read(self, client: Client) -> _Check:
         body = await client.get(CHECKS, self.name)
         if body is None or "deletionTimestamp" in body["metadata"]:
-            raise NoResult(f"there is no {CHECK_KIND} {self.name!r}; `kubectl get thc` lists them")
-        try:
-            status = CheckStatus.model_validate(body.get("status") or {})
-        except ValidationError as error:
-            raise NoResult(f"this version of trainready cannot read the check's status: {error}") from None
+            raise NoAnswer(f"there is no {CHECK_KIND} {self.name!r}; `kubectl get thc` lists them")
+        status = check_of(body).status
         ready = status.condition("Ready")
         if ready and (ready.reason, status.observed_generation) == (
             INVALID_SPEC,
             body["metadata"]["generation"],
         ):
-            raise NoResult(f"{self.name} cannot run: {ready.message}")
+            raise NoAnswer(f"{self.name} cannot run: {ready.message}")
         return _Check(body, status, request_of(body["metadata"].get("annotations") or {}))
 
     async def _write(self, client: Client, check: _Check) -> Ticket | None:
@@ -164,10 +159,9 @@ class Requester:
         try:
             selector = CheckSpec.model_validate(check.body.get("spec") or {}).node_selector
             for name in self.nodes:
-                if (node := await client.get(NODES, name)) is None:
-                    raise NoResult(f"there is no node {name!r}")
+                node = await node_body(client, name)
                 if not selector.matches(node["metadata"].get("labels") or {}):
-                    raise NoResult(f"node {name} is not selected by {self.name} ({selector})")
+                    raise NoAnswer(f"node {name} is not selected by {self.name} ({selector})")
         except ValidationError:
             return  # The operator will say what is wrong with the spec.
         except ApiError as error:

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from trainready.api.names import TaintKeys
-from trainready.cli.cluster import Format, check_names, cluster_flags
-from trainready.cli.common import Context, Kubeconfig, fail, with_cluster
-from trainready.cli.operator import ImpairedTaint, UnhealthyTaint
+from trainready.cli.common import with_cluster
+from trainready.cli.completion import check_names
+from trainready.cli.options import Context, Format, ImpairedTaint, Kubeconfig, UnhealthyTaint, cluster_flags
 
 if TYPE_CHECKING:
     from trainready.kube import Client
@@ -27,7 +27,6 @@ def status(
     impaired_taint: ImpairedTaint = TaintKeys.impaired,
 ) -> None:
     """Show each check's answer, its fleet and its findings. Exit 1 if a Failure stands."""
-    from trainready.report.fleet import NoAnswer
     from trainready.report.reading import read_checks, read_fleets
     from trainready.report.watching import follow, showing
 
@@ -44,7 +43,4 @@ def status(
                 tell(fleets)
         return any(fleet.fails for fleet in fleets)
 
-    try:
-        raise typer.Exit(int(with_cluster(kubeconfig, context, show)))
-    except NoAnswer as error:
-        fail(error)
+    raise typer.Exit(int(with_cluster(kubeconfig, context, show)))

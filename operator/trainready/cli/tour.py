@@ -20,6 +20,7 @@ from trainready.api.names import RUN_ANNOTATION, TaintKeys
 from trainready.api.request import request_for
 from trainready.api.shipped import shipped
 from trainready.api.status import Run
+from trainready.report import terminal
 from trainready.report.words import activity, doing
 from trainready.sim import SimError
 
@@ -190,13 +191,16 @@ def tour(*, keep: bool) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     signal.signal(signal.SIGHUP, signal.default_int_handler)
     with tempfile.TemporaryDirectory(prefix="trainready-demo-") as directory, ExitStack() as stack:
-        shown = _Tour(Path(directory), Console(highlight=False))
+        shown = _Tour(Path(directory), terminal.console())
         _show(shown, stack)
         if not keep:
             shown.heading("Run `trainready demo --keep` to explore the cluster yourself.")
             return
         shown.heading("The cluster stays up until Ctrl-C. In another terminal:")
-        shown.console.out(f"  export KUBECONFIG={directory}/kubeconfig PATH={directory}/bin:$PATH")
+        path = f"{directory}/bin:{Path(sys.executable).parent}:$PATH"
+        shown.console.out(f"  export KUBECONFIG={directory}/kubeconfig PATH={path}")
+        shown.console.out("  trainready status")
+        shown.console.out(f"  trainready explain {FAULTS['BusBandwidthLow'][0]['node']}")
         shown.console.out("  kubectl get traininghealthchecks,nodehealthreports")
         shown.console.out(f"  $EDITOR {shown.fleet}   # add or repair faults")
         try:

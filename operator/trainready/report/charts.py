@@ -119,8 +119,9 @@ def plot(fleet: Fleet) -> Plot | None:
             continue
         slow.append(f"M{x} {height}m-4-4l8 8m0-8l-8 8")
         apart = all(abs(x - other_x) > 120 or abs(height - other_y) > 16 for other_x, other_y, _ in labels)
-        if row.verdict == "Unhealthy" and apart and len(labels) < MAX_LABELS:
-            labels.append((x, height, row.name))
+        name = row.name if row.verdict == "Unhealthy" else row.block if row.verdict == "Impaired" else None
+        if name and apart and len(labels) < MAX_LABELS and all(name != label[2] for label in labels):
+            labels.append((x, height, name))
 
     x_ticks: list[tuple[float, str]] = []
     position = 0

@@ -7,8 +7,10 @@ from rich.text import Text
 from trainready.api.report import Verdict
 from trainready.report.gathering import Explanation
 from trainready.report.terminal import command, heading, line, styled, table
-from trainready.report.words import absolute, ranges, relative
-from trainready.rules.trials import rate
+from trainready.report.trials import TrialStep
+from trainready.report.words import absolute, bandwidth, fix_of, ranges, relative
+
+MAX_TRIES = 4
 
 
 def _answer(case: Explanation) -> Iterator[Text]:
@@ -19,6 +21,8 @@ def _answer(case: Explanation) -> Iterator[Text]:
         yield line("  ", styled(caveat, "Warning"))
     untainted = "none; a person released the node" if case.overruled else "none"
     yield line("  Taint     ", ", ".join(node.taints) or untainted)
+    if case.released:
+        yield line("  Released  ", case.released)
     times = f"probed {relative(case.last_probe_time, now)}; NCCL test {relative(node.last_test_time, now)}"
     if retest := case.retest_time:
         times += f"; retest {relative(retest, now) if retest > now else 'due'}"
@@ -34,18 +38,22 @@ def _answer(case: Explanation) -> Iterator[Text]:
         yield line()
         yield line(styled(found.reason, found.severity), f" ({found.severity}, {found.scope}){since}")
         yield line("  ", found.message)
-        yield line("  ", ("Fix: ", "bold"), found.fix)
+        yield line("  ", ("Fix: ", "bold"), fix_of(found))
     if case.grounds:
         yield from heading("Why believe it" if case.fails else "Why")
         yield from (line("  ", ground) for ground in case.grounds)
 
 
-def _rate(figure: float | None) -> str | None:
-    return None if figure is None else rate(figure)
-
-
 def _number(value: int | None) -> str | None:
     return None if value is None else str(value)
+
+
+def _tries(step: TrialStep) -> str:
+    """Many tries that agree would only widen the table."""
+    figures = step.readings.bus_bandwidth
+    if len(figures) <= MAX_TRIES or step.outcome in ("Unsteady", "Void") or step.readings.crashes:
+        return step.tries
+    return f"{len(figures)} tries, {min(figures):.0f}-{max(figures):.0f} GB/s"
 
 
 def _evidence(case: Explanation) -> Iterator[Text]:
@@ -66,7 +74,7 @@ def _evidence(case: Explanation) -> Iterator[Text]:
                         port.link,
                         {True: "yes", False: "no", None: None}[port.granted],
                     ),
-                    _rate(port.bus_bandwidth),
+                    bandwidth(port.bus_bandwidth),
                     None if port.write_bandwidth is None else f"{port.write_bandwidth * 8:.0f}Gb/s",
                     styled(", ".join(port.reasons), "Failure"),
                 )
@@ -79,10 +87,10 @@ def _evidence(case: Explanation) -> Iterator[Text]:
             ("ROUND", "TEST", "RESULT", "EACH TRY", "FLOOR", "WITH"),
             (
                 (
-                    *(str(test.round), f"{test.purpose} {test.step}", styled(test.outcome), test.tries),
-                    *(_rate(test.floor), ranges(test.partners, 3) or "itself"),
+                    *(str(step.round), f"{step.purpose} {step.step}", styled(step.outcome), _tries(step)),
+                    *(bandwidth(step.floor), ranges(step.partners, 1) or "itself"),
                 )
-                for test in case.trials
+                for step in case.trials
             ),
         )
     if case.log:
@@ -93,7 +101,7 @@ def _evidence(case: Explanation) -> Iterator[Text]:
         yield from table(
             ("RUN BEGAN", "BUSBW", "RESULT"),
             (
-                (absolute(past.time), _rate(past.bus_bandwidth), ", ".join(past.reasons) or "no failure")
+                (absolute(past.time), bandwidth(past.bus_bandwidth), ", ".join(past.reasons) or "no failure")
                 for past in reversed(case.history)
             ),
         )
@@ -107,7 +115,10 @@ def explain_lines(case: Explanation, flags: str = "") -> Iterator[Text]:
         yield from heading(f"Repeat {case.repeat.what}")
         manifest = f"trainready explain {case.node.name} --check {case.check} --manifest{flags}"
         yield command(f"{manifest} | kubectl create -f -{flags}")
-        yield from (command(logs + flags) for logs in case.repeat.logs)
+        yield command("# Once it has ended:")
+        for logs, digest in zip(case.repeat.logs, case.repeat.digests, strict=True):
+            yield command(f"{logs}{flags} | {digest}" if digest else logs + flags)
+        yield command(case.repeat.delete + flags)
     else:
         yield from (line(), line(f"No manifest to repeat the test: {case.repeat_problem}"))
     if case.fails:

@@ -13,6 +13,8 @@ from trainready.findings import Area, Finding, Model, Reason, Scope, Severity
 from trainready.report.words import natural, span
 
 OVERDUE = timedelta(minutes=10)
+# Far more than a Lease lasts, since it is judged by another machine's clock.
+SILENT = timedelta(minutes=2)
 UNLABELLED_ROW = 32
 
 
@@ -28,6 +30,8 @@ class Check:
     status: CheckStatus
     valid: bool = True
     """If not, `spec` holds the defaults."""
+    operator_seen: datetime | None = None
+    """When an operator last renewed its Lease, if that can be read."""
 
     def current(self, moment: datetime | None, now: datetime) -> bool:
         return moment is not None and (now - moment).total_seconds() < seconds(self.spec.max_age)
@@ -48,6 +52,8 @@ class Row(Model):
     bus_bandwidth: Bandwidth | None = None
     expected_bus_bandwidth: Bandwidth | None = None
     last_test_time: Time | None = None
+    """Unset until an NCCL test has run on it."""
+    overruled: bool = False
     gpu_model: str | None = None
     software: str | None = None
 
@@ -72,7 +78,9 @@ def row_of(check: Check, name: str, report: ReportStatus, taints: tuple[str, ...
         links_probed=Area.LINKS in report.measured and check.current(report.last_probe_time, now),
         bus_bandwidth=report.measurements.bus_bandwidth,
         expected_bus_bandwidth=report.measurements.expected_bus_bandwidth,
-        last_test_time=report.last_test_time,
+        # The pod probe sets the report's time too.
+        last_test_time=report.last_test_time if report.trials else None,
+        overruled=report.overruled is not None,
         gpu_model=report.gpu_model,
         software=report.software,
     )
@@ -150,6 +158,7 @@ class Fleet(Model):
     suspended: bool
     run: Run | None
     last_run: LastRun | None
+    last_full_run_time: Time | None
     next_run_time: Time | None
     findings: tuple[Cause, ...]
     nodes: tuple[Row, ...]
@@ -157,6 +166,10 @@ class Fleet(Model):
     @property
     def fails(self) -> bool:
         return any(cause.fails for cause in self.findings)
+
+    @property
+    def last_run_was_full(self) -> bool:
+        return self.last_run is not None and self.last_run.start_time == self.last_full_run_time
 
     @property
     def answer(self) -> str:
@@ -176,7 +189,10 @@ class Fleet(Model):
 
 def caveats(check: Check, now: datetime) -> Iterator[str]:
     status = check.status
-    if status.observed_generation != check.generation:
+    if check.operator_seen and now - check.operator_seen > SILENT:
+        silence = span((now - check.operator_seen).total_seconds())
+        yield f"The operator has shown no sign of life for {silence}, so this answer may be stale."
+    elif status.observed_generation != check.generation:
         yield "The operator has not seen the check's latest spec. Is it running?"
     elif status.next_run_time and not status.run and now - status.next_run_time > OVERDUE:
         late = span((now - status.next_run_time).total_seconds())
@@ -198,6 +214,7 @@ def fleet_of(check: Check, rows: Mapping[str, Row], causes: Causes, now: datetim
         suspended=check.spec.suspend,
         run=status.run,
         last_run=status.last_run,
+        last_full_run_time=status.last_full_run_time,
         next_run_time=status.next_run_time,
         findings=causes.worst_first(status),
         nodes=tuple(rows[name] for name in sorted(rows, key=natural)),

@@ -18,7 +18,7 @@ from trainready.kube import ApiError, Client
 from trainready.kube.kinds import NODES, PODS, REPORTS
 from trainready.report.case import Case, case_of, partners_of
 from trainready.report.fleet import Check, NoAnswer, caveats, row_of
-from trainready.report.reading import read_checks, report_of, reports
+from trainready.report.reading import node_body, read_checks, report_of, reports
 from trainready.report.repeat import Repeat, repeat
 from trainready.report.tally import LIKE_NODES, taints_on
 from trainready.rig.task import Rig
@@ -34,6 +34,8 @@ class Explanation(Case):
     time: Time
     caveats: tuple[str, ...]
     other_checks: dict[str, Verdict]
+    released: str | None
+    """When and why `trainready release` overruled the findings."""
     repeat: Repeat | None
     repeat_problem: str | None
     """Why there is no manifest."""
@@ -95,9 +97,8 @@ async def explain(
     client: Client, name: str, check_name: str | None, rig: Rig, take_survey: TakeSurvey
 ) -> Explanation:
     """Under the named check, or else under the one that thinks worst of the node."""
-    node = await _node(client, name) if name else None
-    if node is None:
-        raise NoAnswer(f"there is no node {name!r}")
+    body = await node_body(client, name)
+    node, annotations = node_of(body), body["metadata"].get("annotations") or {}
     check, report, other_checks = await _worst_report(client, node, check_name)
     now = datetime.now(UTC)
 
@@ -126,6 +127,7 @@ async def explain(
         time=now,
         caveats=tuple(caveats(check, now)),
         other_checks=other_checks,
+        released=annotations.get(names.RELEASED_ANNOTATION) if case.overruled else None,
         repeat=manifest,
         repeat_problem=problem,
     )

@@ -12,9 +12,8 @@ from trainready.api.units import Time
 from trainready.facts.host import HostFacts
 from trainready.facts.pci import remoteness
 from trainready.findings import REASONS, Area, Model, Reason, Severity
-from trainready.report.words import plural
+from trainready.report.words import bandwidth, plural
 from trainready.rules.baseline import Baseline, place
-from trainready.rules.trials import rate
 
 
 class Outcome(StrEnum):
@@ -64,10 +63,6 @@ def _joined(parts: Iterable[str | None], separator: str = ", ") -> str | None:
     return separator.join(dict.fromkeys(filter(None, parts))) or None
 
 
-def _rate(figure: float | None, lead: str = "") -> str | None:
-    return None if figure is None else lead + rate(figure)
-
-
 def _hardware(report: ReportStatus, host: HostFacts, usual: Baseline, fixed: Thresholds) -> dict[str, _Sight]:
     figures = report.measurements
     links = min((gpu.nvlinks_up for gpu in host.gpus if gpu.nvlinks_up is not None), default=None)
@@ -88,8 +83,8 @@ def _hardware(report: ReportStatus, host: HostFacts, usual: Baseline, fixed: Thr
             plural(usual.gpus, "GPU") if usual.gpus else None,
         ),
         "NVLink": (
-            nvlink(links, _rate(figures.node_bus_bandwidth)),
-            nvlink(usual.nvlinks, _rate(figures.expected_node_bus_bandwidth, ">= ")),
+            nvlink(links, bandwidth(figures.node_bus_bandwidth)),
+            nvlink(usual.nvlinks, bandwidth(figures.expected_node_bus_bandwidth, ">= ")),
         ),
         "PCIe": (
             hop and "NICs at {:g}GT/s x{}".format(*hop),
@@ -112,7 +107,7 @@ def _under_test(report: ReportStatus, usual: Baseline) -> dict[str, _Sight]:
         "Alignment": (far and f"GPU to NIC: {far}", near),
         "Transport": (transport and f"NET/{transport}", "an RDMA network"),
         "GDR": (None if gdr is None else "GDRDMA" if gdr else "no GDRDMA", "GDRDMA"),
-        "busbw": (_rate(figures.bus_bandwidth), _rate(figures.expected_bus_bandwidth, ">= ")),
+        "busbw": (bandwidth(figures.bus_bandwidth), bandwidth(figures.expected_bus_bandwidth, ">= ")),
         "Fabric": ("no switch at fault" if Area.FABRIC in report.measured else None, None),
     }
 
@@ -140,6 +135,8 @@ def ladder(
         if found:
             outcome = Outcome.FAILED if found[0].fails else Outcome.WARNING
             seen, expected = found[0].observed or found[0].reason.value, found[0].expected
+            if expected and expected.endswith("GB/s"):
+                expected = f">= {expected}"
             # A ring's figure is not that of the NIC which slows it.
             if found[0].device and "," not in found[0].device and area not in (Area.BANDWIDTH, Area.FABRIC):
                 seen = f"{found[0].device}: {seen}"

@@ -10,8 +10,7 @@ from markupsafe import Markup
 from trainready.findings import Area, Severity, one_line
 from trainready.report import charts, words
 from trainready.report.case import Case
-from trainready.report.fleet import Fleet
-from trainready.rules.trials import rate
+from trainready.report.fleet import Cause, Fleet
 
 _AREAS = {
     Area.GPUS: "GPUs and NVLink",
@@ -22,6 +21,7 @@ _AREAS = {
     Area.BANDWIDTH: "Bus bandwidth",
     Area.FABRIC: "Fabric",
 }
+_COLUMNS = {"device": "Device", "rail": "Rail", "observed": "Seen", "expected": "Expected"}
 
 
 def _printable(value: object) -> object:
@@ -39,6 +39,14 @@ def _with_code(text: str) -> Markup:
     return Markup().join(Markup("<code>{}</code>").format(p) if i % 2 else p for i, p in enumerate(parts))
 
 
+def _filled_columns(cause: Cause) -> dict[str, str]:
+    return {
+        field: title
+        for field, title in _COLUMNS.items()
+        if any(getattr(seen, field) is not None for seen in cause.sightings)
+    }
+
+
 def page(fleet: Fleet, cases: Sequence[Case]) -> str:
     environment = Environment(
         loader=PackageLoader(__package__),
@@ -49,7 +57,8 @@ def page(fleet: Fleet, cases: Sequence[Case]) -> str:
         lstrip_blocks=True,
     )
     environment.filters |= {
-        "rate": lambda figure: None if figure is None else rate(figure),
+        "rate": words.bandwidth,
+        "fix": words.fix_of,
         "time": words.absolute,
         "plural": words.plural,
         "ranges": words.ranges,
@@ -68,6 +77,7 @@ def page(fleet: Fleet, cases: Sequence[Case]) -> str:
         width=charts.WIDTH,
         height=charts.HEIGHT,
         areas=_AREAS,
+        filled_columns=_filled_columns,
         hardware=Counter((row.gpu_model, row.software) for row in fleet.nodes if row.gpu_model).most_common(
             8
         ),

@@ -1,6 +1,7 @@
 """Reading checks, and a whole fleet's reports, page by page."""
 
 from collections.abc import AsyncGenerator
+from dataclasses import replace
 from datetime import UTC, datetime
 
 from pydantic import ValidationError
@@ -12,8 +13,8 @@ from trainready.api.status import CheckStatus
 from trainready.engine.node import node_of
 from trainready.engine.standing import as_node_finding
 from trainready.findings import Reason, finding
-from trainready.kube import Client, Json
-from trainready.kube.kinds import CHECKS, NODES, REPORTS
+from trainready.kube import ApiError, Client, Json
+from trainready.kube.kinds import CHECKS, LEASES, NODES, REPORTS
 from trainready.report.fleet import Check, NoAnswer
 from trainready.report.tally import Tally
 from trainready.report.words import ranges
@@ -48,10 +49,25 @@ def report_of(body: Json) -> ReportStatus:
         return ReportStatus(findings=(as_node_finding(unread),))
 
 
+async def _operator_seen(client: Client) -> datetime | None:
+    """None for someone who may not look, or an operator in another namespace."""
+    try:
+        lease = await client.get(LEASES, names.LEASE, names.NAMESPACE) or {}
+    except ApiError:
+        return None
+    renewed = lease.get("spec", {}).get("renewTime")
+    return datetime.fromisoformat(renewed) if renewed else None
+
+
 async def read_checks(client: Client, name: str | None) -> list[Check]:
     """The named check, or all of them. Never none."""
+    bodies, seen = await _check_bodies(client, name), await _operator_seen(client)
+    return [replace(check_of(body), operator_seen=seen) for body in bodies]
+
+
+async def _check_bodies(client: Client, name: str | None) -> list[Json]:
     if name and (body := await client.get(CHECKS, name)):
-        return [check_of(body)]
+        return [body]
     if not await client.serves(CHECKS):
         raise NoAnswer(f"this cluster has no {names.CHECK_KIND} resource; is trainready installed?")
     bodies = [body async for body in client.items(CHECKS)]
@@ -60,7 +76,14 @@ async def read_checks(client: Client, name: str | None) -> list[Check]:
     if name is not None:
         known = ranges((body["metadata"]["name"] for body in bodies), 10)
         raise NoAnswer(f"there is no {names.CHECK_KIND} {name!r}; the cluster has {known}")
-    return [check_of(body) for body in bodies]
+    return bodies
+
+
+async def node_body(client: Client, name: str) -> Json:
+    body = await client.get(NODES, name) if name else None
+    if body is None:
+        raise NoAnswer(f"there is no node {name!r}")
+    return body
 
 
 async def reports(client: Client, check: str) -> AsyncGenerator[tuple[str, ReportStatus], None]:

@@ -3,14 +3,14 @@
 import hashlib
 from dataclasses import dataclass
 
-import yaml
-
 from trainready.api.report import ReportStatus
 from trainready.api.status import Stage
 from trainready.api.trial import Purpose
 from trainready.engine.pools import Pool
-from trainready.findings import Model, Severity
+from trainready.findings import Model, Reason, Severity
 from trainready.report.case import Case
+from trainready.report.grounds import OWN_PART
+from trainready.report.manifests import for_kubectl
 from trainready.report.words import ranges
 from trainready.rig.job import ROLE_LABEL, mpi_job
 from trainready.rig.pods import host_probe, pod_probe
@@ -22,6 +22,8 @@ from trainready.rules.floors import derive_floors
 _CORDONED = {"key": "node.kubernetes.io/unschedulable", "operator": "Exists"}
 # Long enough for a job that is created with the probe to start and load the links.
 _WINDOW_UNDER_LOAD = "3m"
+_FIGURES = "grep -E 'Avg bus|NCCL WARN|exit [1-9]'"
+_TRANSPORT = "grep -m 20 'via NET'"
 
 
 @dataclass(frozen=True)
@@ -41,34 +43,25 @@ class _ByHand(Task):
         return {"name": self.name, "namespace": namespace, "labels": self.labels, "annotations": {}}
 
 
-class _Dumper(yaml.SafeDumper):
-    def ignore_aliases(self, data: object) -> bool:
-        return True
-
-
-_Dumper.add_representer(
-    str,
-    lambda dumper, text: dumper.represent_scalar(
-        "tag:yaml.org,2002:str", text, "|" if "\n" in text else None
-    ),
-)
-
-
 class Repeat(Model):
     what: str
     objects: tuple[Json, ...]
     logs: tuple[str, ...]
     """Commands that show the result."""
+    digests: tuple[str, ...]
+    """For each of them, a command that picks out what matters; empty if there is none."""
+    delete: str
 
     def as_yaml(self) -> str:
-        return yaml.dump_all(self.objects, Dumper=_Dumper, sort_keys=False, width=1000)
+        return for_kubectl(self.objects, width=1000)
 
 
 def _plan(case: Case, report: ReportStatus, pool: Pool) -> Plan:
-    """The smallest job that failed, else the last that ran, else the node through its own NICs."""
-    ran = [test for test in reversed(case.trials) if test.purpose is not Purpose.FLEET_WIDE]
-    failed = [test for test in ran if test.bad]
-    test = min(failed, key=lambda test: len(test.members)) if failed else next(iter(ran), None)
+    """The smallest job that failed, else the last that ran. The node alone, if it needs or had no partner."""
+    alone = bool(case.findings) and case.findings[0].reason in OWN_PART
+    ran = [step for step in reversed(case.trials) if step.purpose is not Purpose.FLEET_WIDE and not alone]
+    failed = [step for step in ran if step.bad]
+    test = min(failed, key=lambda step: len(step.members)) if failed else next(iter(ran), None)
     granted = {entry.rail for entry in report.gpu_nic_map if entry.granted is not False}
     rails = [rail for rail in pool.layout.rails if rail.index in granted]
     floors = derive_floors(pool.spec, pool.layout, gpus=pool.gpus, rails=[rail.index for rail in rails])
@@ -83,7 +76,7 @@ def _plan(case: Case, report: ReportStatus, pool: Pool) -> Plan:
         node_floor=report.measurements.expected_node_bus_bandwidth or floors.node,
         rail_floor=floors.rail,
         rails=separable(rails, pool.layout, pool.gpus),
-        stress=any(test.outcome == "Unsteady" for test in failed),
+        stress=any(step.outcome == "Unsteady" for step in failed),
     )
 
 
@@ -95,30 +88,34 @@ def repeat(case: Case, report: ReportStatus, pool: Pool) -> Repeat:
     notable = (found.stage for found in case.findings if found.stage and found.severity is not Severity.INFO)
     stage = next(notable, Stage.TRIALS)
     runtime_class = state.survey.probe_runtime_class if state.survey else None
-    kubectl = f"kubectl -n {state.rig.namespace} logs"
+    kubectl = f"kubectl -n {state.rig.namespace}"
 
     def task(stage: Stage, *nodes: str) -> Task:
         return _ByHand(case.check, "", "", stage, nodes)
 
-    def probe(pod: Json) -> tuple[Json, str]:
+    def probe(pod: Json, digest: str = "trainready diagnose") -> tuple[Json, str, str]:
         pod["spec"]["tolerations"].append(_CORDONED)
-        return pod, f"{kubectl} {pod['metadata']['name']}"
+        return pod, f"{kubectl} logs {pod['metadata']['name']}", digest
 
     if stage is Stage.HOST_PROBE:
         what = f"the host probe on {name}"
         parts = [probe(host_probe(state.rig, task(stage, name), spec, runtime_class))]
     elif stage is Stage.POD_PROBE:
         what = f"the pod probe on {name}"
-        parts = [probe(pod_probe(state.rig, task(stage, name), spec, pool.template))]
+        parts = [probe(pod_probe(state.rig, task(stage, name), spec, pool.template), digest="")]
     else:
         plan = _plan(case, report, pool)
         job = mpi_job(state.rig, task(Stage.TRIALS, *plan.nodes), spec, pool.template, plan)
         for replicas in job["spec"]["mpiReplicaSpecs"].values():
             replicas["template"]["spec"]["tolerations"].append(_CORDONED)
         launcher = f"{TASK_LABEL}={job['metadata']['name']},{ROLE_LABEL}=launcher"
-        what, parts = f"the NCCL test on {ranges(plan.nodes)}", [(job, f"{kubectl} --tail=-1 -l {launcher}")]
+        transport = any(found.reason in (Reason.GDR_OFF, Reason.SOCKET_FALLBACK) for found in case.findings)
+        what = f"the NCCL test on {ranges(plan.nodes)}"
+        parts = [(job, f"{kubectl} logs --tail=-1 -l {launcher}", _TRANSPORT if transport else _FIGURES)]
         if stage is Stage.COUNTERS:
             what += ", while the host probe watches the counters"
             watching = spec.but(host_probe=spec.host_probe.but(window=_WINDOW_UNDER_LOAD))
             parts.append(probe(host_probe(state.rig, task(Stage.HOST_PROBE, name), watching, runtime_class)))
-    return Repeat(what=what, objects=tuple(body for body, _ in parts), logs=tuple(logs for _, logs in parts))
+    objects, logs, digests = zip(*parts, strict=True)
+    made = " ".join(f"{body['kind'].lower()}/{body['metadata']['name']}" for body in objects)
+    return Repeat(what=what, objects=objects, logs=logs, digests=digests, delete=f"{kubectl} delete {made}")

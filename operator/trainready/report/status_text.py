@@ -1,7 +1,7 @@
 """What `trainready status` prints. Its length does not grow with the fleet."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import groupby
 
 from rich.text import Text
@@ -10,7 +10,7 @@ from trainready.api.report import Verdict
 from trainready.findings import Severity
 from trainready.report.fleet import Cause, Fleet, Row
 from trainready.report.terminal import Piece, command, heading, line, styled
-from trainready.report.words import doing, plural, ranges, relative, span
+from trainready.report.words import doing, fix_of, plural, ranges, relative, span
 
 MAX_BLOCKS = 16
 MAX_GLYPHS = 64
@@ -30,7 +30,10 @@ def _summary(fleet: Fleet) -> Iterator[Text]:
     if last:
         took = span((last.completion_time - last.start_time).total_seconds())
         jobs = f"{plural(last.mpi_jobs, 'MPIJob')} in {plural(last.rounds, 'round')}"
-        yield line(f"  Last run  {relative(last.completion_time, fleet.time)}; took {took}, {jobs}")
+        kind = "" if fleet.last_run_was_full else ", on some nodes"
+        yield line(f"  Last run  {relative(last.completion_time, fleet.time)}{kind}; took {took}, {jobs}")
+        if kind and fleet.last_full_run_time:
+            yield line(f"  Full run  began {relative(fleet.last_full_run_time, fleet.time)}")
     if fleet.run:
         yield line("  Running   ", (doing(fleet.run), "bold"))
     elif fleet.suspended or fleet.next_run_time:
@@ -75,10 +78,13 @@ def _map(fleet: Fleet) -> Iterator[Text]:
         yield line(f"  {plural(len(hidden), 'more block' if blocks else 'block')}: {counts}")
 
 
-def _cause(cause: Cause, tainted: set[str]) -> Iterator[Text]:
+def _cause(cause: Cause, rows: Mapping[str, Row]) -> Iterator[Text]:
     place = [cause.block, f"rail {cause.rail}" if cause.block and cause.rail is not None else None]
     if cause.nodes:
-        place += [plural(len(cause.nodes), "node"), f"{len(tainted.intersection(cause.nodes)):,} tainted"]
+        tainted = sum(bool(rows[name].taints) for name in cause.nodes)
+        released = sum(rows[name].overruled and not rows[name].taints for name in cause.nodes)
+        place += [plural(len(cause.nodes), "node"), f"{tainted:,} tainted"]
+        place += [f"{released:,} released by hand"] * bool(released)
     kind = f" ({cause.severity}, {cause.scope})"
     where = ", ".join(filter(None, place))
     yield line("  ", styled(cause.reason, cause.severity), kind, f": {where}" if where else "")
@@ -91,7 +97,7 @@ def _cause(cause: Cause, tainted: set[str]) -> Iterator[Text]:
             yield line("    ", (seen.node, "bold"), ": ", seen.message)
         if rest := {seen.node for seen in cause.sightings[MAX_SIGHTINGS:]}:
             yield line("    Also: ", ranges(rest, 6))
-    yield line("    Fix: ", cause.fix)
+    yield line("    Fix: ", fix_of(cause))
 
 
 def status_lines(fleet: Fleet, flags: str = "") -> Iterator[Text]:
@@ -103,9 +109,9 @@ def status_lines(fleet: Fleet, flags: str = "") -> Iterator[Text]:
     if not causes:
         return
     yield from heading("Findings")
-    tainted = {row.name for row in fleet.nodes if row.taints}
+    rows = {row.name: row for row in fleet.nodes}
     for cause in causes[:MAX_CAUSES]:
-        yield from _cause(cause, tainted)
+        yield from _cause(cause, rows)
     if rest := Counter(cause.reason for cause in causes[MAX_CAUSES:]):
         reasons = ", ".join(f"{reason} ({count})" for reason, count in rest.items())
         yield line(f"  {plural(rest.total(), 'more cause')}, which -o json lists: {reasons}")

@@ -48,8 +48,9 @@ def table(header: Sequence[str], rows: Iterable[Sequence[Piece | None]]) -> Iter
         yield joined
 
 
-def console() -> Console:
-    return Console(color_system=None if os.environ.get("NO_COLOR") else "auto", highlight=False, markup=False)
+def console(*, stderr: bool = False) -> Console:
+    plain = bool(os.environ.get("NO_COLOR"))
+    return Console(stderr=stderr, color_system=None if plain else "auto", highlight=False, markup=False)
 
 
 def fitted(screen: Console, lines: Iterable[Text]) -> Text:

@@ -6,11 +6,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import yaml
-
 from trainready.api.names import API_VERSION, CHECK_KIND
 from trainready.api.spec import CheckSpec
 from trainready.findings import one_line
+from trainready.report.manifests import for_kubectl
 
 EFA_IMAGE = "public.ecr.aws/hpc-cloud/nccl-tests:latest"
 EFA_COMMENT = "NCCL reaches EFA through Libfabric, which the default image lacks. Pin this image's release."
@@ -64,25 +63,8 @@ def check_name(text: str) -> str:
     return re.sub(r"[^a-z0-9]+", "-", text.lower()).strip("-")[:_MAX_NAME].rstrip("-") or "gpus"
 
 
-class _Dumper(yaml.SafeDumper):
-    def ignore_aliases(self, data: Any) -> bool:
-        return True
-
-    def increase_indent(self, flow: bool = False, indentless: bool = False) -> None:
-        super().increase_indent(flow, False)
-
-
-def _text(dumper: yaml.SafeDumper, text: str) -> yaml.ScalarNode:
-    """kubectl reads more as numbers and booleans than PyYAML does, such as 1e3, 08 and y."""
-    ambiguous = re.fullmatch(r"[yYnN]|[-+.]?\d[\d_.]*([eE][-+]?\d+)?|0[oOxXbB]\w+", text)
-    return dumper.represent_scalar("tag:yaml.org,2002:str", text, '"' if ambiguous else None)
-
-
-_Dumper.add_representer(str, _text)
-
-
 def _yaml(value: Any, indent: str = "") -> str:
-    return textwrap.indent(yaml.dump(value, Dumper=_Dumper, sort_keys=False, width=_WIDTH), indent)
+    return textwrap.indent(for_kubectl([value], _WIDTH), indent)
 
 
 def _wrapped(text: str, first: str, later: str) -> str:

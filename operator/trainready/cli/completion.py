@@ -1,27 +1,10 @@
-"""What the commands that read a cluster share: naming it, and completing names from it."""
+"""Shell completion of the names of checks and nodes."""
 
-import shlex
-from typing import Annotated, Literal
+from typing import Literal
 
 import typer
 
-from trainready.cli.common import Context, Kubeconfig
-
 COMPLETION_SECONDS = 3
-
-Format = Annotated[Literal["text", "json"], typer.Option("--output", "-o", help="The format.")]
-
-
-def cluster_first(ctx: typer.Context, kubeconfig: Kubeconfig = None, context: Context = None) -> None:
-    # As with kubectl, these may come before the command's name. They become its defaults.
-    given = {"kubeconfig": kubeconfig, "context": context}
-    ctx.default_map = {ctx.invoked_subcommand or "": {key: value for key, value in given.items() if value}}
-
-
-def cluster_flags(kubeconfig: str | None, context: str | None) -> str:
-    """For suggested commands, which must reach the same cluster."""
-    given = {"--kubeconfig": kubeconfig, "--context": context}
-    return "".join(f" {flag} {shlex.quote(value)}" for flag, value in given.items() if value)
 
 
 def _names(ctx: typer.Context, kind: Literal["CHECKS", "NODES"], start: str) -> list[str]:

@@ -1,0 +1,81 @@
+"""Why a node's first failure can be believed, or how far, in sentences."""
+
+from collections.abc import Iterator, Sequence
+
+from trainready.api.report import NodeFinding, ReportStatus, Verdict
+from trainready.api.status import CheckStatus, Stage
+from trainready.api.trial import Purpose
+from trainready.findings import Reason, Scope
+from trainready.report.fleet import Row
+from trainready.report.trials import TrialStep
+from trainready.report.words import plural, ranges
+from trainready.rules.trials import rate
+
+OWN_PART = (Reason.NODE_BANDWIDTH_LOW, Reason.GDR_OFF, Reason.SOCKET_FALLBACK)
+"""What an NCCL test shows of one member, whoever the others are."""
+
+
+def _shared_network(first: NodeFinding, status: CheckStatus) -> str:
+    place = (first.reason, first.block, first.rail)
+    count = sum(found.count for found in status.findings if (found.reason, found.block, found.rail) == place)
+    if count < 2 or not first.block:
+        return "The fault is in the network that it shares with other nodes, so this node is not blamed."
+    return (
+        f"{plural(count, 'node')} in {first.block} have this finding, which points at the network that they "
+        "share. This node is not blamed."
+    )
+
+
+def _partners(first: NodeFinding, steps: Sequence[TrialStep], partners: Sequence[Row]) -> Iterator[str]:
+    failed = {name for step in steps if step.bad and step.purpose is Purpose.PAIR for name in step.partners}
+    sound = [row for row in partners if row.name in failed and row.verdict is Verdict.HEALTHY]
+    if first.reason in OWN_PART:
+        yield "It showed in this node's own part of the NCCL test, which no partner affects."
+    elif sound:
+        figures = [row.bus_bandwidth for row in sound if row.bus_bandwidth]
+        reach = f", with rings of {rate(min(figures))} or more" if figures else ""
+        yield (
+            f"The fault follows this node: it failed with {ranges(row.name for row in sound)}, "
+            f"which {'is' if len(sound) == 1 else 'are'} healthy{reach}."
+        )
+    elif any(step.bad and not step.partners for step in steps):
+        yield "It failed by itself, through its own NICs, with no partner."
+
+
+def _rails(first: NodeFinding, report: ReportStatus) -> Iterator[str]:
+    alone = {r.rail: r.bus_bandwidth for trial in report.trials for r in trial.rails if r.bus_bandwidth}
+    named = alone.pop(first.rail, None) if first.rail is not None else None
+    if named and alone and named < min(alone.values()):
+        yield (
+            f"Tried one at a time, rail {first.rail} reached {rate(named)}, and "
+            f"{plural(len(alone), 'other rail')} {rate(min(alone.values()))} or more."
+        )
+
+
+def grounds(
+    report: ReportStatus, status: CheckStatus, steps: Sequence[TrialStep], partners: Sequence[Row]
+) -> Iterator[str]:
+    first = next((found for found in report.findings if found.fails), None)
+    if first is None:
+        if report.verdict is Verdict.UNTESTED:
+            yield "Its host probe is clean, but it has been too busy for an NCCL test."
+        return
+    if first.shared:
+        yield "Most like nodes fail in the same way, so this node is not blamed."
+    elif first.ambiguous:
+        yield "The evidence fits more than one cause, so nothing is tainted for it."
+    elif first.scope is Scope.CONFIG:
+        yield "The pod template or the cluster's set-up explains it, so this node is not blamed."
+    elif first.scope is Scope.FABRIC:
+        yield _shared_network(first, status)
+    elif first.stage is Stage.TRIALS:
+        yield from _partners(first, steps, partners)
+    elif first.stage is Stage.POD_PROBE:
+        yield "A pod made from the template saw it on this node, with no other node involved."
+    elif first.stage:
+        yield "It was read from this node's own hardware, with no other node involved."
+    yield from _rails(first, report)
+    if report.backoff.failures > 1:
+        yield f"It has not passed in {report.backoff.failures} runs in a row."
+    if report.backoff.relapses:
+        yield f"It failed again soon after a pass, {plural(report.backoff.relapses, 'time')}."

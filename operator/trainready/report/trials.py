@@ -1,0 +1,80 @@
+"""A node's NCCL trials, each step against the floor that it was judged by."""
+
+from collections.abc import Iterator, Mapping
+from typing import Literal
+
+from trainready.api.report import ReportStatus
+from trainready.api.trial import Purpose, Readings, Trial
+from trainready.api.units import Bandwidth
+from trainready.findings import Model
+from trainready.report.fleet import Check, Row
+from trainready.rules.trials import rate, tally
+
+_Outcome = Literal["Passed", "Slow", "Unsteady", "Crashed", "Measured", "Void"]
+
+
+class TrialStep(Model):
+    """One step of a trial, from this node's side."""
+
+    job: str
+    round: int
+    purpose: Purpose
+    members: tuple[str, ...]
+    partners: tuple[str, ...]
+    step: str
+    readings: Readings
+    floor: Bandwidth | None
+    outcome: _Outcome
+    problem: str | None = None
+
+    @property
+    def bad(self) -> bool:
+        return self.outcome in ("Slow", "Unsteady", "Crashed")
+
+    @property
+    def tries(self) -> str:
+        figures = " ".join(rate(figure).removesuffix("GB/s") for figure in self.readings.bus_bandwidth)
+        crashes = f"{self.readings.crashes} crashed or hung" if self.readings.crashes else ""
+        return self.problem or ", ".join(filter(None, (figures and f"{figures} GB/s", crashes)))
+
+
+def _floor(check: Check, report: ReportStatus, trial: Trial, others: Mapping[str, Row]) -> float | None:
+    """A report keeps one floor, that of its best ring. A ring across blocks may have a lower one."""
+    stored, best = report.measurements.expected_bus_bandwidth, report.measurements.bus_bandwidth
+    judged = next((t for t in report.trials if t.together and t.together[0].best == best), None)
+    if stored is None or judged is None or not trial.together or trial.purpose is Purpose.FLEET_WIDE:
+        return None
+
+    def share(ring: Trial) -> float:
+        blocks = {others[name].block if name in others else None for name in ring.members}
+        return check.spec.fabric.uplink_percent / 100 if len(blocks) > 1 or None in blocks else 1
+
+    return stored / share(judged) * share(trial)
+
+
+def trial_steps(
+    check: Check, name: str, report: ReportStatus, others: Mapping[str, Row]
+) -> Iterator[TrialStep]:
+    for trial in report.trials:
+        steps: list[tuple[str, Readings]] = [(step.collective.value, step) for step in trial.together]
+        for step, readings in steps or [("Loopback" if trial.loopback else "", trial.loopback or Readings())]:
+            floor = _floor(check, report, trial, others) if step == check.spec.nccl.collectives[0] else None
+            good, slow, crashes = tally(readings, floor or 0)
+            yield TrialStep(
+                job=trial.job,
+                round=trial.round,
+                purpose=trial.purpose,
+                members=trial.members,
+                partners=tuple(member for member in trial.members if member != name),
+                step=step,
+                readings=Readings(bus_bandwidth=readings.bus_bandwidth, crashes=readings.crashes),
+                floor=floor,
+                outcome="Void" if trial.problem else _outcome(good, slow, crashes, judged=floor is not None),
+                problem=trial.problem,
+            )
+
+
+def _outcome(good: int, slow: int, crashes: int, *, judged: bool) -> _Outcome:
+    if not slow and not crashes:
+        return "Passed" if judged else "Measured"
+    return "Unsteady" if good else "Slow" if slow else "Crashed"
