@@ -1,0 +1,124 @@
+"""How long `status`, `explain` and `report` take for a large fleet, and Chromium to open the report.
+
+    python -m benchmarks.views [--nodes 5000] [--bad-percent 2] [--keep FILE.html]
+
+The reports are copies of those from a small run on paper. They are decoded from JSON, as the API server's
+would be, but come from memory: the server, the network and the command's start-up are not timed.
+"""
+
+import argparse
+import asyncio
+import io
+import json
+import shutil
+import sys
+import tempfile
+import time
+from pathlib import Path
+from statistics import median
+
+from rich.console import Console
+
+from tests.engine.paper import KEYS, gpu
+from tests.report.browser import Browser
+from tests.report.fleets import HEALTHY, SLOW_LINK, SLOW_NIC, Stored, paper
+from trainready.controller.survey import take_survey
+from trainready.engine.stored import status_json
+from trainready.report import gathering, terminal
+from trainready.report.explain_text import explain_lines
+from trainready.report.page import page
+from trainready.report.reading import read_checks, read_fleets
+from trainready.report.status_text import status_lines
+from trainready.rig.task import Rig
+
+TRIES = 3
+PAINTED = "new Promise(done => requestAnimationFrame(() => setTimeout(done)))"
+
+
+class Encoded(Stored):
+    """Lists are kept as text, so that reading one pays for decoding it."""
+
+    def __init__(self, reports):
+        super().__init__(reports)
+        self._texts = {kind: list(map(json.dumps, found.values())) for kind, found in self.objects.items()}
+
+    async def items(self, kind, namespace=None, **query):
+        for text in self._texts.get(kind, ()):
+            yield json.loads(text)
+
+
+def fleet(nodes, bad_percent):
+    """Blocks of 16, with the bad nodes spread evenly: a slow link and a slow NIC in turn."""
+    stored = {name: status_json(paper().reports[name]) for name in (HEALTHY, SLOW_LINK, SLOW_NIC)}
+    reports = {}
+    for number in range(len(paper().reports), nodes):
+        before, after = (int(n * bad_percent / 100) for n in (number, number + 1))
+        model = HEALTHY if before == after else (SLOW_LINK, SLOW_NIC)[after % 2]
+        reports[gpu(number)] = stored[model] | {"block": f"block-{number // 16}"}
+    return Encoded(reports)
+
+
+def timed(work):
+    """The last result, and the median of the seconds."""
+    seconds = []
+    for _ in range(TRIES):
+        start = time.perf_counter()
+        result = work()
+        seconds.append(time.perf_counter() - start)
+    return result, round(median(seconds), 3)
+
+
+def printed(lines):
+    screen = Console(file=io.StringIO(), force_terminal=True, width=110)
+    terminal.show(screen, lines)
+    return screen.file.getvalue()
+
+
+def opening_seconds(html, chromium):
+    """Until the page has loaded and its first frame is drawn, in a browser that is already running."""
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as directory:
+        browser = Browser(chromium, Path(directory))
+        try:
+            return timed(lambda: (browser.open(html), browser.value(PAINTED)))[1]
+        finally:
+            browser.close()
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--nodes", type=int, default=5000)
+    parser.add_argument("--bad-percent", type=float, default=2)
+    parser.add_argument("--keep", type=Path, help="where to leave the report")
+    options = parser.parse_args()
+    chromium = shutil.which("chromium") or sys.exit("chromium is not on PATH")
+    client = fleet(options.nodes, options.bad_percent)
+
+    async def read():
+        return (await read_fleets(client, await read_checks(client, None), KEYS))[0]
+
+    def explain():
+        case = asyncio.run(gathering.explain(client, SLOW_NIC, None, Rig(), take_survey))
+        return printed(explain_lines(case))
+
+    tally, reading = timed(lambda: asyncio.run(read()))
+    status, drawing = timed(lambda: printed(status_lines(tally.fleet())))
+    html, writing = timed(lambda: page(tally.fleet(), tally.cases()))
+    if options.keep:
+        options.keep.write_text(html, encoding="utf-8")
+    counts = tally.fleet().counts
+    figures = {
+        "nodes": counts.selected,
+        "unhealthy": counts.unhealthy,
+        "read_seconds": reading,
+        "status_render_seconds": drawing,
+        "status_lines": status.count("\n"),
+        "explain_seconds": timed(explain)[1],
+        "report_render_seconds": writing,
+        "report_megabytes": round(len(html.encode()) / 1e6, 2),
+        "report_open_seconds": opening_seconds(html, chromium),
+    }
+    print(json.dumps(figures, indent=2))
+
+
+if __name__ == "__main__":
+    main()
