@@ -41,7 +41,7 @@ class Paper:
         self.status, self.request, self.generation, self._fields = CheckStatus(), None, 0, {}
         self.survey = self.review_at = self.backlog = None
         self.created, self.finished, self.writes = [], Counter(), 0
-        self.watchers = []
+        self.watchers, self.reassigned, self.deadlines = [], set(), {}
         self.edit(**spec)
         for number in range(nodes):
             self.join(number)
@@ -79,7 +79,8 @@ class Paper:
         self.change(name, boot_id=str(count))
 
     def set_busy(self, *names):
-        self.workloads, self.review_at = dict.fromkeys(names, ("team/train",)), None
+        self.reassigned |= self.workloads.keys() ^ set(names)
+        self.workloads = dict.fromkeys(names, ("team/train",))
 
     def set_faults(self, *faults):
         self.fleet["faults"] = list(faults)
@@ -107,13 +108,15 @@ class Paper:
             refusals=self.refusals,
             survey=self.survey,
             backlog=self.backlog,
+            deadlines=self.deadlines,
             review_at=self.review_at,
+            reassigned=self.reassigned,
         )
 
     def step(self, crash=None):
         """With `crash`, a random.Random, only a part of the decision is carried out."""
         decision = engine.step(self.spec, self.state(), self.now)
-        todo = []
+        self.reassigned, todo = set(), []
         for phase in decision.phases:
             todo += crash.sample(list(phase), len(phase)) if crash else phase
         for action in todo[: crash.randrange(len(todo) + 1)] if crash else todo:
@@ -121,7 +124,7 @@ class Paper:
         # A node that we changed comes back through the watch, which asks for a new review.
         marked = any(isinstance(action, actions.Mark) for action in todo)
         self.review_at = None if marked else decision.review_at
-        self.backlog = decision.backlog
+        self.backlog, self.deadlines = decision.backlog, decision.deadlines
         if crash:
             self.restart()
         return decision

@@ -19,7 +19,7 @@ class Cluster:
         self.client, self.lease, self.rig = client, lease, rig
         self.runners: dict[str, Runner] = {}
         """By the check's UID."""
-        self.fleet = Fleet(client, self._node_changed)
+        self.fleet = Fleet(client, self._node_changed, self._node_reassigned)
         self.ledger = Ledger(client, rig.namespace, self._task_changed)
         self.turn = asyncio.Lock()
         """Held from snapshot to last write, so two checks never take the same node or budget slot."""
@@ -32,6 +32,10 @@ class Cluster:
     def _node_changed(self, node: Node) -> None:
         for runner in self.runners.values():
             runner.node_changed(node)
+
+    def _node_reassigned(self, node: Node) -> None:
+        for runner in self.runners.values():
+            runner.node_reassigned(node)
 
     def _task_changed(self, task: Task) -> None:
         for uid, runner in self.runners.items():

@@ -25,9 +25,11 @@ def _placement(pod: Json) -> Placement | None:
 
 
 class Fleet:
-    def __init__(self, client: Client, changed: Callable[[Node], None]) -> None:
-        """`changed` is called with each state of a node that changed, or whose workloads did."""
-        self._changed = changed
+    def __init__(
+        self, client: Client, changed: Callable[[Node], None], reassigned: Callable[[Node], None]
+    ) -> None:
+        """`changed` gets each state of a node that changed, and `reassigned` a node whose workloads did."""
+        self._changed, self._reassigned = changed, reassigned
         self.workloads: dict[str, tuple[str, ...]] = {}
         self.nodes = Mirror(client, NODES, node_of, self._node_changed)
         self.pods = Mirror(
@@ -50,4 +52,5 @@ class Fleet:
                 pods = set(self.workloads.pop(name, ())) - {pod} | ({pod} if present else set())
                 if pods:
                     self.workloads[name] = tuple(sorted(pods))
-                self._node_changed(None, self.nodes.items.get(name))
+                if node := self.nodes.items.get(name):
+                    self._reassigned(node)

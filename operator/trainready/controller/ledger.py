@@ -56,7 +56,8 @@ class Ledger:
         return {name: live for name, live in self._live.items() if live.task.check_uid == check_uid}
 
     def locked_by_others(self, check_uid: str) -> set[str]:
-        tasks = (live.task for live in self._live.values())
+        """A task that is gone stays here until its check records that, which a deleted check never does."""
+        tasks = (live.task for live in self._live.values() if not live.gone)
         return {
             node for task in tasks if task.check_uid != check_uid and task.holds_gpus for node in task.nodes
         }

@@ -5,6 +5,7 @@ import logging
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 from trainready import engine
@@ -19,7 +20,7 @@ from trainready.controller.validation import validated
 from trainready.engine import actions
 from trainready.engine.marks import carries_marks
 from trainready.engine.node import Node
-from trainready.engine.state import Backlog, Check, Refusal, State, Survey
+from trainready.engine.state import Backlog, Check, Deadlines, Refusal, State, Survey
 from trainready.kube import ApiError, Json
 from trainready.kube.kinds import NODES
 from trainready.kube.marking import apply_mark, post_event
@@ -48,7 +49,9 @@ class Runner:
         self._review_at: datetime | None = None
         self._refusals: dict[str, Refusal] = {}
         self._backlog: Backlog | None = None
+        self._deadlines: Deadlines = {}
         self._stirred = False
+        self._reassigned: set[str] = set()
         self.leaving = False
         self.reviewed = False
         """Whether this process has judged the stored results, which may have expired before it started."""
@@ -61,14 +64,18 @@ class Runner:
             if new["generation"] != old["generation"] or new.get("annotations") != old.get("annotations"):
                 self._stir()
 
+    def _selects(self, node: Node) -> bool:
+        return self.spec is not None and self.spec.node_selector.matches(node.labels)
+
     def node_changed(self, node: Node) -> None:
-        if (
-            self.spec is None
-            or self.spec.node_selector.matches(node.labels)
-            or carries_marks(node, self.name)
-        ):
-            self._split = None
+        if self.spec is None or self._selects(node) or carries_marks(node, self.name):
             self._stir()
+
+    def node_reassigned(self, node: Node) -> None:
+        """Pods come and go all the time, so the engine decides whether this is worth a review."""
+        if self._selects(node):
+            self._reassigned.add(node.name)
+            self.wake.set()
 
     def _stir(self) -> None:
         self._stirred = True
@@ -135,7 +142,7 @@ class Runner:
             # Judging 5,000 nodes takes seconds, during which the Lease must still be renewed.
             decision = await asyncio.to_thread(decide, state)
             work = time.monotonic() - started
-            self._backlog = None
+            self._backlog, self._deadlines = None, decision.deadlines
             for phase in decision.phases:
                 await self._carry_out(phase)
             self._review_at, self._backlog = decision.review_at, decision.backlog
@@ -155,7 +162,7 @@ class Runner:
         if body["metadata"]["generation"] != self._generation:
             outcome = await validated(cluster.client, cluster.rig, body)
             self.spec, self._problem = (None, outcome) if isinstance(outcome, str) else (outcome, "")
-            self._generation, self._split, self._stirred = body["metadata"]["generation"], None, True
+            self._generation, self._stirred = body["metadata"]["generation"], True
 
     def _snapshot(self, body: Json) -> State:
         cluster = self._cluster
@@ -163,15 +170,12 @@ class Runner:
             self._stirred, self._review_at, self._split = False, None, None
         if self._split is None:
             nodes = cluster.fleet.nodes.items
-            selected = {
-                n: node
-                for n, node in nodes.items()
-                if self.spec and self.spec.node_selector.matches(node.labels)
-            }
+            selected = {name: node for name, node in nodes.items() if self._selects(node)}
             self._split = selected, [node for name, node in nodes.items() if name not in selected]
         now = datetime.now(UTC)
         self._refusals = {name: one for name, one in self._refusals.items() if one.retry_at > now}
         request = request_of(body["metadata"].get("annotations") or {})
+        reassigned, self._reassigned = self._reassigned, set()
         return State(
             check=Check(self.name, self.uid, self._generation, self.store.status, request),
             nodes=self._split[0],
@@ -183,8 +187,10 @@ class Runner:
             refusals=dict(self._refusals),
             survey=self._survey,
             backlog=self._backlog,
+            deadlines=self._deadlines,
             rig=cluster.rig,
             review_at=self._review_at,
+            reassigned=reassigned,
         )
 
     async def _carry_out(self, phase: Sequence[actions.Action]) -> None:
@@ -208,6 +214,9 @@ class Runner:
 
     async def _mark(self, mark: actions.Mark) -> None:
         cluster, name = self._cluster, mark.node.name
+        # A kubelet's status update changes nothing that we keep but the version, and so gets no new snapshot.
+        if (latest := cluster.fleet.nodes.items.get(name)) and latest == mark.node:
+            mark = replace(mark, node=latest)
         cluster.nodes_in_doubt.add(name)
         try:
             if body := await apply_mark(cluster.client, mark):

@@ -1,14 +1,14 @@
 """What `step` returns."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
 from trainready.api.report import ReportStatus
 from trainready.api.status import CheckStatus
 from trainready.engine.node import Node
-from trainready.engine.state import Backlog
+from trainready.engine.state import Backlog, Deadlines
 from trainready.rig.task import Json, Task
 
 
@@ -86,6 +86,8 @@ class Decision:
     review_at: datetime | None = None
     """For the next state, once every action has succeeded."""
     backlog: Backlog | None = None
+    """Likewise."""
+    deadlines: Deadlines = field(default_factory=dict)
     """Likewise."""
 
     @property

@@ -19,6 +19,7 @@ from trainready.facts.host import HostFacts
 from trainready.facts.pod import PodFacts
 from trainready.findings import Model, one_line
 from trainready.rig.observe import Ending, Live, ending
+from trainready.rig.task import Task
 from trainready.rig.transcript import read_transcript, void_trial
 from trainready.rules.host import carry_over
 
@@ -32,25 +33,31 @@ class Harvest:
     reports: dict[str, ReportStatus] = field(default_factory=dict)
     reads: list[ReadLog] = field(default_factory=list)
     deletes: list[Delete] = field(default_factory=list)
-    wake_at: datetime = NEVER
+    deadlines: dict[str, tuple[Live, datetime]] = field(default_factory=dict)
+
+    @property
+    def wake_at(self) -> datetime:
+        return min((deadline for _, deadline in self.deadlines.values()), default=NEVER)
+
+
+def _belongs_to(run: Run, task: Task) -> bool:
+    return task.run == run.id and task.stage is run.stage and (task.round == run.round or not task.is_job)
 
 
 def harvest(spec: CheckSpec, state: State, now: datetime) -> Harvest:
     run, result = state.check.status.run, Harvest()
     timeout = timedelta(seconds=seconds(spec.nccl.timeout))
-    for live in state.live.values():
+    for key, live in state.live.items():
         task = live.task
-        if not run or (task.run, task.stage, task.round) != (
-            run.id,
-            run.stage,
-            run.round if task.is_job else 0,
-        ):
+        if not run or not _belongs_to(run, task):
             result.deletes.append(Delete(task))
             continue
-        end = ending(live, timeout, now)
+        # Hundreds of tasks are live, and an event changes one.
+        before, deadline = state.deadlines.get(key, (None, now))
+        end = deadline if live is before and now < deadline else ending(live, timeout, now)
         if isinstance(end, datetime):
             if not (taken := _taken_away(state, live, now)):
-                result.wake_at = min(result.wake_at, end)
+                result.deadlines[key] = live, end
                 continue
             end = taken
         if end.read_log and live.log is None and live.speaker:

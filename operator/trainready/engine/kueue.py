@@ -14,8 +14,7 @@ from trainready.api.units import seconds, timestamp
 from trainready.engine.gates import OVERRIDE_ANNOTATION, CheckView
 from trainready.facts.resources import gpu_container
 from trainready.findings import one_line
-
-Json = dict[str, Any]
+from trainready.rig.task import Json
 
 CONTROLLER = f"{names.GROUP}/health-check"
 STEER_ANNOTATION = f"{names.GROUP}/steer"

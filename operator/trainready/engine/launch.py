@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime
+from functools import partial
 from itertools import zip_longest
 
 from trainready.api.spec import CheckSpec, Collective
@@ -11,20 +12,23 @@ from trainready.api.trial import Purpose
 from trainready.api.units import share_of
 from trainready.engine.actions import Create
 from trainready.engine.pools import pools
-from trainready.engine.probes import progress_in, unprobed
+from trainready.engine.probes import may_go_on, progress_in
+from trainready.engine.schedule import wants_probe
 from trainready.engine.standing import failed_in
-from trainready.engine.state import Backlog, State, Survey
+from trainready.engine.state import Backlog, Planned, State, Survey
 from trainready.engine.trials import Trials
 from trainready.rig.job import mpi_job
 from trainready.rig.pods import host_probe, pod_probe
 from trainready.rig.steps import Plan
-from trainready.rig.task import Json, Task
+from trainready.rig.task import Task
 
 MAX_PROBES = 200
 MAX_JOBS = 256
 # The mpi-operator makes 5 requests a second and needs about 20 for a group of 8. With this many workers
 # waiting for it, the last has its pods within half a minute, far inside every deadline.
 MAX_STARTING_WORKERS = 64
+
+JOB_STAGES = (Stage.TRIALS, Stage.FLEET_WIDE)
 
 
 @dataclass(frozen=True)
@@ -34,49 +38,62 @@ class Launch:
     total: int
     complete: bool
     """Nothing is running, and nothing is left to start."""
-    backlog: Backlog | None = None
+    backlog: Backlog
 
 
-class _Room:
-    """Nodes are tested by one task at a time, across all checks, and only so many at once."""
+def _round_of(run: Run) -> tuple[str, Stage, int]:
+    return run.id, run.stage, run.round
 
-    def __init__(self, spec: CheckSpec, state: State) -> None:
-        self.running = {name for live in state.live.values() for name in live.task.nodes}
-        self._locked = state.locked
-        self._limit = max(1, share_of(spec.max_parallel_nodes, len(state.nodes), round_up=True))
 
-    def take(self, nodes: tuple[str, ...]) -> bool:
-        fits = len(self.running) + len(nodes) <= self._limit or not self.running
-        if fits and not any(name in self._locked or name in self.running for name in nodes):
-            self.running.update(nodes)
-            return True
+def _running(state: State) -> set[str]:
+    return {name for live in state.live.values() for name in live.task.nodes}
+
+
+def _probed(run: Run, state: State, name: str) -> bool:
+    progress = progress_in(run, state.reports.get(name))
+    return progress is not None and run.stage in progress.finished
+
+
+def _takes_part(spec: CheckSpec, state: State, run: Run, name: str, now: datetime) -> bool:
+    """Whether this stage may put a task on the node, as things are now."""
+    if name not in state.nodes or state.nodes[name].unreachable(now):
         return False
+    report = state.reports.get(name)
+    progress = progress_in(run, report)
+    match run.stage:
+        case Stage.HOST_PROBE:
+            return progress is not None or wants_probe(spec, state, run, name, now)
+        case Stage.POD_PROBE:
+            return may_go_on(run, report, Stage.HOST_PROBE) and state.idle(name, now)
+        case Stage.TRIALS | Stage.FLEET_WIDE:
+            return state.idle(name, now)
+        case Stage.COUNTERS:
+            return progress is not None and progress.tested
 
 
-def launch_probes(spec: CheckSpec, state: State, run: Run, now: datetime) -> Launch:
-    # Finding the next nodes looks at the whole fleet, so it waits until there is room for a good batch.
-    if len(state.live) > MAX_PROBES / 2:
-        return Launch([], run.done, run.total, complete=False)
-    waiting, done = unprobed(spec, state, run, now)
-    room = _Room(spec, state)
-    candidates = [name for name in waiting if name not in room.running]
-    in_pod = run.stage is Stage.POD_PROBE
-    pool_of = (
-        {name: pool for pool in pools(spec, state) for name in pool.names} if in_pod and candidates else {}
-    )
-    creates: list[Create] = []
-    for name in candidates:
-        if len(state.live) + len(creates) >= MAX_PROBES:
-            break
-        progress = progress_in(run, state.reports.get(name))
-        attempt = progress.attempts if progress else 0
-        task = Task(state.check.name, state.check.uid, run.id, run.stage, (name,), attempt=attempt)
-        if not in_pod:
+def _plan_probes(spec: CheckSpec, state: State, run: Run, now: datetime) -> Backlog:
+    check, running, done = state.check, _running(state), 0
+    tasks: list[Planned] = []
+    for pool in pools(spec, state):
+        waiting = [name for name in pool.names if not _probed(run, state, name)]
+        done += len(pool.names) - len(waiting)
+        waiting = [
+            name for name in waiting if name not in running and _takes_part(spec, state, run, name, now)
+        ]
+        if not waiting:
+            continue
+        if run.stage is Stage.POD_PROBE:
+            manifest = partial(pod_probe, state.rig, spec=spec, template=pool.template)
+        else:
             runtime_class = (state.survey or Survey()).probe_runtime_class
-            creates.append(Create(task, host_probe(state.rig, task, spec, runtime_class)))
-        elif room.take(task.nodes):
-            creates.append(Create(task, pod_probe(state.rig, task, spec, pool_of[name].template)))
-    return Launch(creates, done, done + len(waiting), complete=not waiting and not state.live)
+            manifest = partial(host_probe, state.rig, spec=spec, runtime_class=runtime_class)
+        for name in waiting:
+            progress = progress_in(run, state.reports.get(name))
+            attempt = progress.attempts if progress else 0
+            tasks.append(
+                Planned(Task(check.name, check.uid, run.id, run.stage, (name,), 0, attempt), manifest)
+            )
+    return Backlog(_round_of(run), tuple(tasks), 0, done + len(running) + len(tasks))
 
 
 def _fleet_wide(trials: Trials) -> Iterator[Plan]:
@@ -103,10 +120,11 @@ def _fleet_wide(trials: Trials) -> Iterator[Plan]:
         )
 
 
-def _plan_batch(spec: CheckSpec, state: State, run: Run, running: set[str], now: datetime) -> Backlog:
+def _plan_jobs(spec: CheckSpec, state: State, run: Run, now: datetime) -> Backlog:
     """Each batch is as large as all before it, so early results soon sharpen the floors at little cost."""
+    check, running = state.check, _running(state)
     done, waiting, planned = 0, 0, 0
-    jobs: list[tuple[Plan, Json]] = []
+    tasks: list[Planned] = []
     for pool in pools(spec, state):
         trials = Trials(pool, run, now)
         done += sum(any(t.round == run.round for t in recorded) for recorded in trials.recorded.values())
@@ -118,35 +136,73 @@ def _plan_batch(spec: CheckSpec, state: State, run: Run, running: set[str], now:
             waiting += len(plan.nodes)
             if planned < max(2 * MAX_STARTING_WORKERS, done + len(running)):
                 planned += len(plan.nodes)
-                jobs.append((plan, pool.template))
-    total = done + len(running) + waiting
-    return Backlog((run.id, run.stage, run.round), tuple(jobs), waiting - planned, total)
+                task = Task(
+                    check.name,
+                    check.uid,
+                    run.id,
+                    run.stage,
+                    plan.nodes,
+                    run.round,
+                    0,
+                    plan.purpose,
+                    plan.gpus,
+                )
+                manifest = partial(mpi_job, state.rig, spec=spec, template=pool.template, plan=plan)
+                tasks.append(Planned(task, manifest))
+    return Backlog(_round_of(run), tuple(tasks), waiting - planned, done + len(running) + waiting)
 
 
-def launch_jobs(spec: CheckSpec, state: State, run: Run, now: datetime) -> Launch:
-    room, backlog = _Room(spec, state), state.backlog
-    if (
-        backlog is None
-        or backlog.round != (run.id, run.stage, run.round)
-        or not state.live
-        or (backlog.unplanned and not backlog.jobs)
-    ):
-        backlog = _plan_batch(spec, state, run, set(room.running), now)
-    starting = sum(len(live.task.nodes) for live in state.live.values() if live.speaker is None)
-    check, creates, left = state.check, list[Create](), []
-    for plan, template in backlog.jobs:
-        if starting >= MAX_STARTING_WORKERS or len(state.live) + len(creates) >= MAX_JOBS:
-            left.append((plan, template))
-        elif not all(name in state.nodes and state.idle(name, now) for name in plan.nodes):
-            continue  # Its other nodes get new groups when the round is planned again.
-        elif room.take(plan.nodes):
-            starting += len(plan.nodes)
-            task = Task(
-                check.name, check.uid, run.id, run.stage, plan.nodes, run.round, 0, plan.purpose, plan.gpus
-            )
-            creates.append(Create(task, mpi_job(state.rig, task, spec, template, plan)))
+class _Room:
+    """How much work may be in flight."""
+
+    def __init__(self, spec: CheckSpec, state: State) -> None:
+        self.running = _running(state)
+        self._tasks = len(state.live)
+        self._starting = sum(len(live.task.nodes) for live in state.live.values() if live.speaker is None)
+        self._most_nodes = max(1, share_of(spec.max_parallel_nodes, len(state.nodes), round_up=True))
+
+    def fits(self, task: Task) -> bool:
+        if task.holds_gpus and self.running and len(self.running) + len(task.nodes) > self._most_nodes:
+            return False
+        if task.is_job:
+            return self._tasks < MAX_JOBS and self._starting < MAX_STARTING_WORKERS
+        return self._tasks < MAX_PROBES
+
+    def take(self, task: Task) -> None:
+        self.running.update(task.nodes)
+        self._tasks += 1
+        self._starting += len(task.nodes)
+
+
+def _start(spec: CheckSpec, state: State, run: Run, backlog: Backlog, now: datetime) -> Launch:
+    room, creates = _Room(spec, state), list[Create]()
+    left: list[Planned] = []
+    for position, planned in enumerate(backlog.tasks):
+        task = planned.task
+        if not room.fits(task):
+            left += backlog.tasks[position:]
+            break
+        if not all(_takes_part(spec, state, run, name, now) for name in task.nodes):
+            continue  # A job's other nodes get new groups when the round is planned again.
+        if any(name in room.running or (task.holds_gpus and name in state.locked) for name in task.nodes):
+            left.append(planned)  # A node is tested by one task at a time, across all checks.
         else:
-            left.append((plan, template))
-    ahead = backlog.unplanned + sum(len(plan.nodes) for plan, _ in left) + len(room.running)
-    complete = not backlog.jobs and not state.live
-    return Launch(creates, backlog.total - ahead, backlog.total, complete, replace(backlog, jobs=tuple(left)))
+            room.take(task)
+            creates.append(Create(task, planned.manifest(task)))
+    # Only jobs have more than one node, and there are few enough of them to count.
+    queued = sum(len(planned.task.nodes) for planned in left) if run.stage in JOB_STAGES else len(left)
+    done = backlog.total - backlog.unplanned - queued - len(room.running)
+    complete = not backlog.tasks and not state.live
+    return Launch(creates, done, backlog.total, complete, replace(backlog, tasks=tuple(left)))
+
+
+def launch(spec: CheckSpec, state: State, run: Run, now: datetime) -> Launch:
+    """From the backlog while it lasts. Only a new plan can show that the stage or round is complete."""
+    jobs, backlog = run.stage in JOB_STAGES, state.backlog
+    if backlog and backlog.round == _round_of(run):
+        started = _start(spec, state, run, backlog, now)
+        # Planning jobs is dear, so those to be run again wait for the rest. Probes are retried at once.
+        only_waiting = jobs and state.live and not backlog.unplanned
+        if started.creates or started.backlog.tasks or only_waiting:
+            return started
+    return _start(spec, state, run, (_plan_jobs if jobs else _plan_probes)(spec, state, run, now), now)

@@ -1,12 +1,17 @@
 """A hold as taints, annotations, a label and a condition. Only this check's own marks are ever changed."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from trainready.api import names
+from trainready.api.report import Verdict
+from trainready.api.spec import CheckSpec
 from trainready.engine.actions import Event, Mark
 from trainready.engine.node import Node
-from trainready.engine.remediation import Hold
+from trainready.engine.probes import Reports
+from trainready.engine.remediation import Hold, hands_off, is_tainted
+from trainready.engine.state import State
 
 RELEASED = ("True", "Released")
 
@@ -15,10 +20,9 @@ def _with(holders: tuple[str, ...], check: str, holds: bool) -> tuple[str, ...]:
     return tuple(sorted({*holders, check} if holds else set(holders) - {check}))
 
 
-def mark(
+def _mark(
+    state: State,
     node: Node,
-    check: str,
-    keys: names.TaintKeys,
     hold: Hold | None,
     *,
     passed: bool = False,
@@ -26,6 +30,7 @@ def mark(
     leaving: bool = False,
 ) -> Mark | None:
     """The change that brings a node to this state, if it needs one."""
+    check, keys = state.check.name, state.rig.taints
     label = names.PASSED_LABEL_PREFIX + check
     labels = {label: "true" if passed else None} if passed != (label in node.labels) else {}
     gated = verified and node.has_taint(keys.unverified)
@@ -73,3 +78,42 @@ def mark(
 
 def carries_marks(node: Node, check: str) -> bool:
     return check in node.held_by or names.PASSED_LABEL_PREFIX + check in node.labels
+
+
+def parting_mark(state: State, node: Node, retained: Hold | None = None) -> Mark | None:
+    """For a node that the check no longer looks after."""
+    if carries_marks(node, state.check.name) or node.name in state.reports:
+        return _mark(state, node, retained, leaving=True)
+    return None
+
+
+@dataclass
+class FleetMarks:
+    taints: list[Mark] = field(default_factory=list)
+    """Those that take a node out of service."""
+    others: list[Mark] = field(default_factory=list)
+    tainted: int = 0
+    """Selected nodes that are tainted once all are made."""
+
+
+def fleet_marks(spec: CheckSpec, state: State, reports: Reports, holds: Mapping[str, Hold]) -> FleetMarks:
+    marks = FleetMarks()
+    for name, node in state.nodes.items():
+        report = reports.get(name)
+        if name in state.refusals:
+            change = None
+        elif hands_off(spec, node):
+            change = _mark(state, node, None, leaving=True) if carries_marks(node, state.check.name) else None
+        elif report and report.verdict is Verdict.HEALTHY:
+            verified = report.progress is not None and report.progress.unverified
+            change = _mark(state, node, holds.get(name), passed=True, verified=verified)
+        else:
+            change = _mark(state, node, holds.get(name))
+        tainted = is_tainted(state, replace(node, taints=change.taints) if change else node)
+        marks.tainted += tainted
+        if change:
+            (marks.taints if tainted and not is_tainted(state, node) else marks.others).append(change)
+    for node in state.unselected:
+        if node.name not in state.refusals and (change := parting_mark(state, node)):
+            marks.others.append(change)
+    return marks

@@ -1,17 +1,15 @@
-"""The probe stages: which nodes still need a pod, and what the pods' facts mean once all are in."""
+"""The probe stages: what the pods' facts mean once all are in."""
 
 from collections.abc import Iterator
 from datetime import datetime
 
 from trainready.api.report import GpuNic, Progress, ReportStatus, one_copy
-from trainready.api.spec import CheckSpec
 from trainready.api.status import Run, Stage
 from trainready.engine.evidence import unpack
 from trainready.engine.node import BOOT_GRACE
 from trainready.engine.pools import Pool
-from trainready.engine.schedule import wants_probe
 from trainready.engine.standing import failed_in, merge
-from trainready.engine.state import State, Survey
+from trainready.engine.state import Survey
 from trainready.facts.host import HostFacts
 from trainready.facts.layout import Layout
 from trainready.facts.pod import PodFacts
@@ -42,26 +40,6 @@ def may_go_on(run: Run, report: ReportStatus | None, after: Stage) -> bool:
     return (
         progress.active and after in progress.finished and not progress.problem and not failed_in(run, report)
     )
-
-
-def unprobed(spec: CheckSpec, state: State, run: Run, now: datetime) -> tuple[list[str], int]:
-    """The nodes that this stage still has to probe, and how many it has done."""
-    waiting, done = [], 0
-    for name, node in state.nodes.items():
-        report = state.reports.get(name)
-        progress = progress_in(run, report)
-        if progress and run.stage in progress.finished:
-            done += 1
-            continue
-        if run.stage is Stage.HOST_PROBE:
-            wanted = progress is not None or wants_probe(spec, state, run, name, now)
-        elif run.stage is Stage.POD_PROBE:
-            wanted = may_go_on(run, report, Stage.HOST_PROBE) and state.idle(name, now)
-        else:
-            wanted = progress is not None and progress.tested
-        if wanted and not node.unreachable(now):
-            waiting.append(name)
-    return waiting, done
 
 
 def _finished(pool: Pool, run: Run, now: datetime) -> Iterator[tuple[str, ReportStatus, Progress]]:

@@ -78,6 +78,11 @@ def review(spec: CheckSpec, state: State, reports: Mapping[str, ReportStatus], n
     return Review(current, shared, frozen, min(deadlines))
 
 
+def rests_on_workloads(report: ReportStatus | None) -> bool:
+    """Whether a review could change if the node's workloads did. For most nodes of a fleet it could not."""
+    return not report or bool(report.findings) or report.verdict not in (Verdict.HEALTHY, Verdict.UNTESTED)
+
+
 def _shared_fault(reason: Reason, count: int, total: int, like: int) -> Finding:
     among = "like nodes" if total == like else "like nodes that were tested"
     message = f"{count} of {total} {among} fail with {reason}, so the cause is not one node's"

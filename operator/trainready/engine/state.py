@@ -1,6 +1,6 @@
 """What `step` is given: a snapshot of the API, as far as one check is concerned."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 
@@ -9,8 +9,7 @@ from trainready.api.status import CheckStatus, Stage
 from trainready.engine.node import Node
 from trainready.facts.host import Kubelet
 from trainready.rig.observe import Live
-from trainready.rig.steps import Plan
-from trainready.rig.task import Json, Rig
+from trainready.rig.task import Json, Rig, Task
 
 
 @dataclass(frozen=True)
@@ -46,19 +45,29 @@ class Refusal:
     retry_at: datetime
 
 
+@dataclass(frozen=True, slots=True)
+class Planned:
+    task: Task
+    manifest: Callable[[Task], Json]
+    """Called only when the task starts, since a manifest is large."""
+
+
 @dataclass(frozen=True)
 class Backlog:
-    """Jobs that are planned and not started. Planning looks at the whole fleet, so it is done in batches.
+    """Tasks that are planned and not started. Planning looks at the whole fleet, so it is done in batches.
 
     This is only a cache: without it, the next step plans again.
     """
 
     round: tuple[str, Stage, int]
-    jobs: tuple[tuple[Plan, Json], ...]
-    """Each with its pod template."""
+    tasks: tuple[Planned, ...]
     unplanned: int
     """Nodes that the round will test after these."""
     total: int
+
+
+Deadlines = Mapping[str, tuple[Live, datetime]]
+"""Tasks that had not ended, as they were then, and until when that holds. Like the backlog, only a cache."""
 
 
 @dataclass(frozen=True)
@@ -79,9 +88,12 @@ class State:
     """Nodes to leave as they are for now, so that they hold up nothing else."""
     survey: Survey | None = None
     backlog: Backlog | None = None
+    deadlines: Deadlines = field(default_factory=dict)
     rig: Rig = field(default_factory=Rig)
     review_at: datetime | None = None
-    """Verdicts and marks are known to be up to date until this time. None after any change to the fleet."""
+    """Verdicts and marks are known to be up to date until this time. None after any change to a node."""
+    reassigned: Collection[str] = frozenset()
+    """Nodes whose workloads have changed since the last step."""
 
     def idle(self, name: str, now: datetime) -> bool:
         return name not in self.workloads and not self.nodes[name].out_of_service(now)

@@ -1,0 +1,53 @@
+"""Bringing reports, nodes and status into line with what stands. This looks at the whole fleet."""
+
+from datetime import datetime
+
+from trainready.api.spec import CheckSpec
+from trainready.api.status import CheckStatus
+from trainready.engine.actions import Decision, DeleteReport, Event, SaveReport, SaveStatus
+from trainready.engine.answer import status_of
+from trainready.engine.marks import fleet_marks
+from trainready.engine.probes import Reports
+from trainready.engine.remediation import remediate
+from trainready.engine.review import review
+from trainready.engine.state import State
+
+
+def save_reports(state: State, reports: Reports) -> list[SaveReport]:
+    """Most reports are the very object that is stored, which spares comparing them."""
+    stored = state.reports.get
+    return [SaveReport(n, r) for n, r in reports.items() if r is not stored(n) and r != stored(n)]
+
+
+def save_status(state: State, status: CheckStatus) -> list[SaveStatus]:
+    old = state.check.status
+    return [SaveStatus(status, _announcement(old, status))] if status != old else []
+
+
+def _announcement(old: CheckStatus, new: CheckStatus) -> Event | None:
+    if new.runs != old.runs and new.run and new.run.covers == "All" and new.nodes:
+        return Event("RunStarted", f"Testing {new.nodes.selected} nodes")
+    if (last := new.last_run) and last != old.last_run and (ready := new.condition("Ready")):
+        message = f"{ready.message} (MPIJobs: {last.mpi_jobs}, rounds: {last.rounds})"
+        return Event("RunFinished", message, warning=ready.status == "False")
+    return None
+
+
+def settle(spec: CheckSpec, state: State, status: CheckStatus, judged: Reports, now: datetime) -> Decision:
+    """`status` has the run's own fields up to date, and `judged` the reports that a stage has changed.
+
+    Reports are written before the status that moves on from them, and releases come before taints, so that
+    the budget always holds.
+    """
+    reviewed = review(spec, state, {**state.reports, **judged}, now)
+    remediation = remediate(spec, state, reviewed)
+    reports = reviewed.reports | remediation.reports
+    marks = fleet_marks(spec, state, reports, remediation.holds)
+    deletes = [DeleteReport(name) for name in state.reports if name not in state.nodes]
+    status = status_of(spec, state, status, reviewed, remediation, marks.tainted, now)
+    until = min([reviewed.valid_until, *(refusal.retry_at for refusal in state.refusals.values())])
+    return Decision(
+        [save_reports(state, reports), marks.others, [*marks.taints, *deletes], save_status(state, status)],
+        wake_at=until,
+        review_at=until,
+    )
