@@ -1,7 +1,8 @@
 """Changes to nodes that a person asks for, whether or not the operator is running."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
+from typing import TypeVar
 
 from trainready.api import names
 from trainready.api.units import timestamp
@@ -12,6 +13,8 @@ from trainready.kube.client import ApiError, Client
 from trainready.kube.kinds import CHECKS, LEASES, NODES
 from trainready.kube.marking import apply_mark, post_node_event
 
+T = TypeVar("T")
+
 ATTEMPTS = 8
 
 
@@ -19,34 +22,35 @@ async def _read(client: Client, name: str) -> Node:
     return node_of(await client.request("GET", NODES.path(name)))
 
 
-def _retrying(error: ApiError, attempt: int) -> None:
-    if error.status != 409 or attempt == ATTEMPTS - 1:
-        raise error
+async def _despite_conflicts(client: Client, node: Node, write: Callable[[Node], Awaitable[T]]) -> T:
+    """Whenever someone else changed the node first, it is read again."""
+    for _ in range(ATTEMPTS - 1):
+        try:
+            return await write(node)
+        except ApiError as error:
+            if error.status != 409:
+                raise
+        node = await _read(client, node.name)
+    return await write(node)
 
 
 async def release(client: Client, name: str, keys: names.TaintKeys, reason: str) -> list[str]:
     """Remove our taints, and return their keys. `held-by` stays: it tells the operator it is overruled."""
-    for attempt in range(ATTEMPTS):
-        node = await _read(client, name)
+
+    async def untaint(node: Node) -> list[str]:
         ours = [taint for taint in node.taints if taint["key"] in keys.all]
-        if not ours:
-            break
-        note = f"{timestamp(datetime.now(UTC))} {one_line(reason)}"
-        patch = {
-            "metadata": {
+        if ours:
+            note = f"{timestamp(datetime.now(UTC))} {one_line(reason)}"
+            metadata = {
                 "resourceVersion": node.resource_version,
                 "annotations": {names.RELEASED_ANNOTATION: note},
-            },
-            "spec": {"taints": [taint for taint in node.taints if taint not in ours] or None},
-        }
-        try:
-            await client.patch(NODES, name, patch)
-        except ApiError as error:
-            _retrying(error, attempt)
-        else:
+            }
+            others = [taint for taint in node.taints if taint not in ours]
+            await client.patch(NODES, name, {"metadata": metadata, "spec": {"taints": others or None}})
             await post_node_event(client, name, Event("ReleasedByHand", reason))
-            return [taint["key"] for taint in ours]
-    return []
+        return [taint["key"] for taint in ours]
+
+    return await _despite_conflicts(client, await _read(client, name), untaint)
 
 
 def _unmarked(node: Node, keys: names.TaintKeys) -> Mark | None:
@@ -60,20 +64,18 @@ async def unmark(
     client: Client, keys: names.TaintKeys, done: Callable[[str], None], *, dry_run: bool
 ) -> None:
     """Remove every mark from every node, and the finalizer that would keep a check from being deleted."""
-    marks = [found async for body in client.items(NODES) if (found := _unmarked(node_of(body), keys))]
-    for first in marks:
-        mark: Mark | None = first
-        for attempt in range(ATTEMPTS):
-            try:
-                if mark and not dry_run:
-                    await apply_mark(client, mark)
-                break
-            except ApiError as error:
-                if error.status == 404:
-                    break
-                _retrying(error, attempt)
-                mark = _unmarked(await _read(client, first.node.name), keys)
-        done(f"node/{first.node.name}")
+
+    async def clear(node: Node) -> None:
+        if not dry_run and (mark := _unmarked(node, keys)):
+            await apply_mark(client, mark)
+
+    for node in [node async for body in client.items(NODES) if _unmarked(node := node_of(body), keys)]:
+        try:
+            await _despite_conflicts(client, node, clear)
+        except ApiError as error:
+            if error.status != 404:
+                raise
+        done(f"node/{node.name}")
     if await client.serves(CHECKS):
         async for check in client.items(CHECKS):
             name, finalizers = check["metadata"]["name"], check["metadata"].get("finalizers", [])
