@@ -4,18 +4,19 @@ import pytest
 
 from e2e.api import NODES, OUR_PODS
 from e2e.lab import fault, gpu
+from trainready.sim import profiles
 
 PROFILES = ("h100-ib", "h100-roce", "a100-ib", "b200-ib", "h100-efa")
 ANY_NUMBER = {"maxTainted": "100%"}
 
 # A fault's kind and parameters, its reason, and whether it taints.
 ANYWHERE = [
-    ("gpu-missing", {}, "GPUMissing", True),
-    ("xid", {"code": 48}, "GPUHardwareError", True),
-    ("xid", {"code": 13}, "GPUApplicationError", False),
-    ("gpu-throttled", {}, "GPUThrottled", True),
-    ("nvlink-down", {}, "NVLinkDown", True),
-    ("nvlink-errors", {}, "NVLinkErrors", True),
+    ("gpu-missing", {"gpu": 1}, "GPUMissing", True),
+    ("xid", {"gpu": 2, "code": 48}, "GPUHardwareError", True),
+    ("xid", {"gpu": 0, "code": 13}, "GPUApplicationError", False),
+    ("gpu-throttled", {"gpu": 4}, "GPUThrottled", True),
+    ("nvlink-down", {"gpu": 6}, "NVLinkDown", True),
+    ("nvlink-errors", {"gpu": 7}, "NVLinkErrors", True),
     ("nvlink-slow", {}, "NodeBandwidthLow", True),
     ("nic-missing", {"rail": 2}, "NICMissing", True),
     ("link-down", {"rail": 1}, "LinkDown", True),
@@ -45,7 +46,21 @@ CASES = {
     "b200-ib": ANYWHERE + BARE_METAL,
     "h100-efa": ANYWHERE + ONE_DEVICE_PER_NIC,
 }
-RAIL_NOT_NAMED = ("RDMADevicesMissing",)
+
+
+def broken_device(profile, kind, parameters):
+    """From the simulator's hardware. None for a fault of the whole node."""
+    if "gpu" in parameters:
+        return f"GPU{parameters['gpu']}"
+    if "rail" not in parameters:
+        return None
+    hardware = profiles.PROFILES[profile]
+    nic = hardware.rails[parameters["rail"]]
+    if kind == "nic-missing":  # It has no name any more.
+        return nic.slot.address
+    if kind == "gid-missing":  # A GID belongs to the virtual function that the pod got.
+        return next(other.name for other in hardware.nics if other.physical == nic.slot.address)
+    return nic.name
 
 
 def expect_exactly(lab, profile, cases, healthy):
@@ -60,9 +75,15 @@ def expect_exactly(lab, profile, cases, healthy):
     named = {
         reason: (findings[gpu(n)][0].get("rail"), parameters["rail"])
         for n, (_, parameters, reason, _) in enumerate(cases)
-        if "rail" in parameters and reason not in RAIL_NOT_NAMED
+        if "rail" in parameters
     }
     assert {reason: rails for reason, rails in named.items() if rails[0] != rails[1]} == {}
+    devices = {
+        gpu(n): device
+        for n, (kind, parameters, _, _) in enumerate(cases)
+        if (device := broken_device(profile, kind, parameters))
+    }
+    assert {node: findings[node][0].get("device") for node in devices} == devices
 
 
 def test_every_fault_gives_its_one_finding(lab):
