@@ -7,6 +7,7 @@ from pathlib import Path
 
 from benchmarks.search.chart import chart
 from benchmarks.search.scenarios import ALGORITHMS, SCENARIOS, Score, measure
+from benchmarks.search.unsteady import FLEETS, PLACES, harm
 
 MAIN_SIZE = 1024
 SEEDS = {16: 100, 64: 50, 256: 20, MAIN_SIZE: 200, 4096: 3}
@@ -97,6 +98,10 @@ def main() -> None:
             nodes: {s: pool.submit(measure, s, nodes, options.seeds or SEEDS[nodes]) for s in SCENARIOS}
             for nodes in options.nodes
         }
+        fleets = options.seeds or FLEETS
+        harms = {
+            where: [pool.submit(harm, where, labels, fleets) for labels in (True, False)] for where in PLACES
+        }
         sizes = {nodes: {s: job.result() for s, job in jobs.items()} for nodes, jobs in pending.items()}
 
     outcome = ["Bad nodes missed", "Healthy nodes blamed", "Switches named"]
@@ -106,6 +111,14 @@ def main() -> None:
             options.chart.write_text(_chart(scores))
     rows = (row for nodes, scores in sizes.items() for row in _by_size(nodes, scores))
     print(_table(["Nodes (seeds)", "", "Rounds", "Tests", *outcome], rows))
+    heading = [
+        f"Of {fleets:,} fleets",
+        "Labels: blamed",
+        "wrongly fenced",
+        "No labels: blamed",
+        "wrongly fenced",
+    ]
+    print(_table(heading, ([where, *jobs[0].result(), *jobs[1].result()] for where, jobs in harms.items())))
 
 
 if __name__ == "__main__":

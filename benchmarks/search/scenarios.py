@@ -33,6 +33,10 @@ def _everywhere(world: World) -> None:
     world.everywhere = Fault(world.rng.uniform(0.3, 0.8))
 
 
+def _unsteady_node(world: World) -> None:
+    world.spoil(1, lambda: world.slow_nic(chance=0.5))
+
+
 SCENARIOS: dict[str, tuple[bool, Callable[[World], object]]] = {
     "Healthy": (True, lambda world: None),
     "1% bad": (True, _share(0.01)),
@@ -44,7 +48,8 @@ SCENARIOS: dict[str, tuple[bool, Callable[[World], object]]] = {
     "5% bad, no labels": (False, _share(0.05)),
     "Slow uplink, no labels": (False, _uplink),
     "Slow rail switch, no labels": (False, _rail),
-    "Slow half the time": (True, lambda world: world.spoil(1, lambda: world.slow_nic(chance=0.5))),
+    "Slow half the time": (True, _unsteady_node),
+    "Slow half the time, no labels": (False, _unsteady_node),
 }
 
 

@@ -144,7 +144,6 @@ def main(command):
         return __doc__
     if (platform.system(), platform.machine(), os.geteuid()) != ("Linux", "x86_64", 0):
         return "The VM lane needs root on x86-64 Linux, since it builds its images in a chroot."
-    os.nice(max(0, 5 - os.nice(0)))
     os.umask(0o022)
     HOME.mkdir(parents=True, exist_ok=True)
     with (HOME / "lock").open("w") as lock, tempfile.TemporaryDirectory(prefix="vm-lane-") as directory:

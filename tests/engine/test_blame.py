@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.engine.paper import Paper, gpu
+from tests.engine.paper import KEYS, Paper, gpu
 
 
 @pytest.mark.parametrize("nodes", [3, 4, 5])
@@ -15,3 +15,18 @@ def test_a_partial_run_whose_partners_all_fail_does_not_taint_its_one_subject(no
     paper.run_again(gpu(0))
 
     assert paper.verdicts[gpu(0)] == "Impaired" and not tainted
+
+
+def test_a_slow_node_alone_in_its_block_is_fenced_with_both_causes_named():
+    paper = Paper(9, [{"kind": "nic-slow", "node": gpu(8), "rail": 5, "factor": 0.5}], per_block=4)
+    paper.wait(seconds=0)
+
+    (found,) = (found for found in paper.reports[gpu(8)].findings if found.fails)
+    assert (found.reason, found.block, found.rail) == ("RailSlow", "block-2", 5)
+    assert "its own NIC or the switch" in found.message
+    assert paper.verdicts[gpu(8)] == "Impaired" and not paper.taints()
+    assert paper.taints(KEYS.impaired) == {gpu(8): "RailSlow"}
+
+    paper.set_faults()
+    paper.run_again(gpu(8))
+    assert paper.verdicts[gpu(8)] == "Healthy" and not paper.taints(KEYS.impaired)

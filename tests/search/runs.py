@@ -12,10 +12,10 @@ from typing import NamedTuple
 from tests.search.world import RAILS
 from trainready import search
 from trainready.api.spec import CheckSpec, Collective
-from trainready.api.trial import Purpose
+from trainready.api.trial import LONG_TRIES, Purpose
 from trainready.engine.trials import STRIKE_RUNS
 from trainready.facts.layout import Layout, Rail
-from trainready.rig.steps import STRESS_TRIES, TRIES_AFTER_A_FAILURE
+from trainready.rig.steps import TRIES_AFTER_A_FAILURE
 from trainready.rules.floors import READINGS_FOR_A_MEDIAN, derive_floors
 from trainready.rules.trials import levels, looped, slow_rails, tally
 from trainready.search import Cause
@@ -23,6 +23,7 @@ from trainready.search import Cause
 LAYOUT = Layout(
     "H100", 8, 18, "InfiniBand", tuple(Rail(n, None, None, 400, 400, n, "PIX", 0) for n in range(RAILS))
 )
+FENCING = (Cause.RAIL_SWITCH, Cause.UPLINK, Cause.LONE_NODE)
 AMBIGUOUS = (Cause.NODE_OR_SWITCH, Cause.ONE_OF_THE_UPLINKS)
 
 
@@ -61,7 +62,7 @@ def launch(world, round, group, floors):
     members = group.members
     labels = set(map(world.label, members))
     across = len(members) > 1 and (len(labels) > 1 or None in labels)
-    counts = (STRESS_TRIES, STRESS_TRIES) if group.stress else ()
+    counts = (LONG_TRIES, LONG_TRIES) if group.stress else ()
 
     def loopback(name):
         return step(lambda: world.loopback(name), floors.rail, *counts)
@@ -124,7 +125,7 @@ class Outcome:
 
     @property
     def fenced(self):
-        return self.named(Cause.RAIL_SWITCH, Cause.UPLINK)
+        return self.named(*FENCING)
 
     @property
     def healthy(self):
@@ -147,7 +148,7 @@ class Check:
         self.spec = CheckSpec.model_validate({"fabric": {"uplinkPercent": self.uplink_percent}})
         self.runs = 0
         self.unsteady = defaultdict(list)
-        self.doubted, self.doubted_blocks = set(), set()
+        self.doubted, self.convicted, self.doubted_blocks = set(), set(), set()
         self.last_pass = {}
 
     def _fleet(self, subjects):
@@ -158,6 +159,7 @@ class Check:
                 subject=name in subjects,
                 available=name not in self.busy and (name in subjects or name in self.last_pass),
                 doubted=name in self.doubted,
+                convicted=name in self.convicted,
                 strikes=sum(self.unsteady[name][-STRIKE_RUNS:]) if self.runs > 1 else 0,
             )
             for name in self.world.names
@@ -216,11 +218,12 @@ class Check:
             self.unsteady[name].append(name in conclusion.struck)
             self.doubted.discard(name)
             self.last_pass[name] = best[name]
+        self.convicted = self.convicted - conclusion.passed | outcome.convicted
         self.doubted_blocks -= conclusion.sound_uplinks
         for blame in conclusion.blames:
             for name in blame.nodes:
                 self.last_pass.pop(name, None)
-            of_a_block = blame.blocks and blame.cause in (Cause.RAIL_SWITCH, Cause.UPLINK)
+            of_a_block = blame.blocks and blame.cause in FENCING
             if not of_a_block and blame.cause is not Cause.EVERY_NODE:
                 self.doubted.update(subjects.intersection(blame.nodes))
             if blame.cause in (Cause.UPLINK, Cause.ONE_OF_THE_UPLINKS):

@@ -3,35 +3,14 @@
 SEARCH_SEEDS=10 runs ten times as many seeds.
 """
 
-import os
-import random
-
 import pytest
 
+from tests.search.fleets import HANG, any_fault, labelled_or_not, odd_fleet, seeds
 from tests.search.runs import AMBIGUOUS, Check
 from tests.search.world import Fault, World
 from trainready.api.trial import Purpose
 from trainready.search import Cause
 from trainready.search.planner import MAX_ROUNDS
-
-HANG = Fault(0)
-labelled_or_not = pytest.mark.parametrize("labels", [True, False], ids=["labels", "no labels"])
-
-
-def seeds(count):
-    return range(count * int(os.environ.get("SEARCH_SEEDS", "1")))
-
-
-def any_fault(world):
-    return world.rng.choice(
-        [world.slow_nic(0.7), world.slow_nic(0.7), HANG, Fault(world.rng.uniform(0.3, 0.7))]
-    )
-
-
-def odd_fleet(seed, sizes=(1, 2, 3, 4, 5, 7, 8, 16), most_blocks=7, **options):
-    rng = random.Random(seed)
-    world = World.with_blocks(rng.choices(sizes, k=rng.randint(1, most_blocks)), seed=seed, **options)
-    return world, Check(world, group_size=rng.randint(2, 16), at_once=rng.choice([None, None, None, None, 5]))
 
 
 def assert_just(world, outcome):
@@ -121,13 +100,6 @@ def test_a_faulty_switch_fences_its_block(size, kind):
             (Cause.RAIL_SWITCH, ("block-1",), rails)
         ], seed
         assert outcome.fenced == world.inside("block-1"), seed
-
-
-@pytest.mark.parametrize("chance", [0.5, 0.8])
-def test_a_switch_that_is_slow_at_times_gets_no_node_behind_it_convicted(chance):
-    for seed in seeds(30):
-        world = World.of(24, 8, seed=seed, bad_switches={"block-0": Fault(0.5, (1,), chance)})
-        assert not Check(world, group_size=2 + seed % 7).run().convicted, seed
 
 
 def test_two_slow_nics_on_one_rail_of_a_small_block_are_not_its_switch():

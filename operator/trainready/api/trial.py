@@ -6,6 +6,9 @@ from trainready.api.spec import Collective
 from trainready.api.units import Bandwidth
 from trainready.findings import Model, Text
 
+LONG_TRIES = 8
+"""How often a long step is tried, even if it passes."""
+
 
 class Purpose(StrEnum):
     SCREEN = "Screen"

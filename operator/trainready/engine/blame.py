@@ -8,19 +8,16 @@ from trainready.api.report import NodeFinding, PastRun, ReportStatus
 from trainready.api.trial import Purpose
 from trainready.engine.probes import Reports, not_measured
 from trainready.engine.standing import as_node_finding, merge, with_severities, worst
-from trainready.engine.trials import Trials
+from trainready.engine.trials import CONVICTIONS, Trials
 from trainready.findings import Assessment, Finding, Reason, Scope, finding, one_line
+from trainready.rules.evidence import listed
 from trainready.rules.trials import drift, rate, tally
 from trainready.search import Blame, Cause, Conclusion, Result, conclude
 
 HISTORY_RUNS = 12
 RESULTS_QUOTED = 8
 
-_CLEARED_BY_A_PASS = frozenset({Reason.BUS_BANDWIDTH_LOW, Reason.NCCL_FAILED})
-
-
-def _listed(names: list[str] | tuple[str, ...]) -> str:
-    return ", ".join(names[:4]) + (f" and {len(names) - 4} more" if len(names) > 4 else "")
+_OF_A_BLOCK = (Cause.RAIL_SWITCH, Cause.UPLINK, Cause.LONE_NODE)
 
 
 def _rail_clause(trials: Trials, blame: Blame, device: str | None) -> str:
@@ -61,51 +58,74 @@ def _findings(trials: Trials, blame: Blame) -> Iterator[tuple[str, NodeFinding]]
         yield name, _describe(trials, _sample(blame, name, by_node), name).but(ambiguous=ambiguous or None)
 
 
+def _doubt(trials: Trials, blame: Blame) -> str:
+    if blame.in_company:
+        return "rings without it fail at times too"
+    lacking = "too few idle partners" if blame.blocks or len(trials.subjects) < 3 else "no block labels"
+    return f"{lacking} to tell"
+
+
+def _symptom(blame: Blame, figure: float | None, floor: str) -> str:
+    seen = f"reached {rate(figure)}, under {floor}" if figure else f"fell under {floor}"
+    seen = "crashed or hung" if blame.crashed else seen
+    good, bad = sum(r.good for r in blame.evidence), sum(r.bad for r in blame.evidence)
+    return f"{seen} on {bad} of {bad + good} tries" if good else seen
+
+
+def _message(trials: Trials, blame: Blame, name: str, seen: str, rails: str) -> str:
+    partners = listed(sorted({other for result in blame.evidence for other in result.members} - {name}), 4)
+    place = blame.blocks[0] if blame.blocks else f"{len(blame.nodes)} nodes ({listed(blame.nodes, 4)})"
+    match blame.cause:
+        case Cause.NODE:
+            return f"Paired with good nodes ({partners}), the ring {seen}{rails}"
+        case Cause.EVERY_NODE:
+            return f"No pair clearly passed: the ring {seen}{rails}"
+        case Cause.NODE_OR_SWITCH:
+            company = f"With {partners}" if partners else "Looped through its own NICs"
+            doubt = _doubt(trials, blame)
+            return f"{company} the ring {seen}{rails}. This node or a switch may be the cause: {doubt}"
+        case Cause.LONE_NODE:
+            return (
+                f"Every ring through {name} {seen}{rails}. "
+                f"It is the only node of {place}, so the cause may be its own NIC or the switch"
+            )
+        case Cause.RAIL_SWITCH:
+            return f"Every ring through {place} {seen}{rails}"
+        case Cause.UPLINK:
+            return f"Rings within {place} pass, but with other nodes they {seen}"
+        case Cause.ONE_OF_THE_UPLINKS:
+            return (
+                f"Rings between {listed(blame.blocks, 4) or 'some nodes'} {seen}, and pass within each. "
+                "The uplink of any of them may be the cause"
+            )
+
+
+def _reason(blame: Blame) -> Reason:
+    if blame.cause in (Cause.UPLINK, Cause.ONE_OF_THE_UPLINKS):
+        return Reason.UPLINK_SLOW
+    if blame.cause in (Cause.RAIL_SWITCH, Cause.LONE_NODE):
+        return Reason.RAIL_DOWN if blame.crashed else Reason.RAIL_SLOW
+    return Reason.NCCL_FAILED if blame.crashed else Reason.BUS_BANDWIDTH_LOW
+
+
 def _describe(trials: Trials, blame: Blame, name: str) -> NodeFinding:
     steps = [trials.worst_step(next(iter(trials.jobs[result.job].values()))) for result in blame.evidence]
     figure = max((f for tries, floor, _ in steps for f in tries.bus_bandwidth if f < floor), default=None)
-    floor = rate(steps[0][1])
-    seen = f"reached {rate(figure)}, under {floor}" if figure else f"fell under {floor}"
-    seen = "crashed or hung" if blame.crashed else seen
-    if any(result.good for result in blame.evidence):
-        bad, good = sum(r.bad for r in blame.evidence), sum(r.good for r in blame.evidence)
-        seen = f"{seen} on {bad} of {bad + good} tries"
+    floor, reason = rate(steps[0][1]), _reason(blame)
     entries = trials.pool.state.reports[name].gpu_nic_map
     device = ",".join(entry.nic for entry in entries if entry.rail in blame.rails and entry.nic) or None
-    rails = _rail_clause(trials, blame, device)
-    partners = _listed(sorted({other for result in blame.evidence for other in result.members} - {name}))
-    place = blame.blocks[0] if blame.blocks else f"{len(blame.nodes)} nodes ({_listed(blame.nodes)})"
-    of_a_node = Reason.NCCL_FAILED if blame.crashed else Reason.BUS_BANDWIDTH_LOW
-    of_a_switch = Reason.RAIL_DOWN if blame.crashed else Reason.RAIL_SLOW
-    lacking = "too few idle partners" if blame.blocks or len(trials.subjects) < 3 else "no block labels"
-    company = f"With {partners}" if partners else "Looped through its own NICs"
-    reason, message = {
-        Cause.NODE: (of_a_node, f"Paired with good nodes ({partners}), the ring {seen}{rails}"),
-        Cause.EVERY_NODE: (of_a_node, f"No pair clearly passed: the ring {seen}{rails}"),
-        Cause.NODE_OR_SWITCH: (
-            of_a_node,
-            (f"{company} the ring {seen}{rails}. This node or a switch may be the cause: {lacking} to tell"),
-        ),
-        Cause.RAIL_SWITCH: (of_a_switch, f"Every ring through {place} {seen}{rails}"),
-        Cause.UPLINK: (Reason.UPLINK_SLOW, f"Rings within {place} pass, but with other nodes they {seen}"),
-        Cause.ONE_OF_THE_UPLINKS: (
-            Reason.UPLINK_SLOW,
-            (
-                f"Rings between {_listed(blame.blocks) or 'some nodes'} {seen}, and pass within each. "
-                "The uplink of any of them may be the cause"
-            ),
-        ),
-    }[blame.cause]
-    rail = blame.rails[0] if len(blame.rails) == 1 else None
+    message = _message(
+        trials, blame, name, _symptom(blame, figure, floor), _rail_clause(trials, blame, device)
+    )
     details = {
-        "rail": rail,
-        "device": device if reason is of_a_node else None,
-        "block": blame.blocks[0]
-        if blame.blocks and blame.cause in (Cause.RAIL_SWITCH, Cause.UPLINK)
-        else None,
+        "rail": blame.rails[0] if len(blame.rails) == 1 else None,
+        "device": device if reason in CONVICTIONS else None,
+        "block": blame.blocks[0] if blame.blocks and blame.cause in _OF_A_BLOCK else None,
         "observed": rate(figure) if figure and not blame.crashed else None,
         "expected": None if blame.crashed else floor,
     }
+    if blame.cause is Cause.LONE_NODE:
+        details["fix"] = "Check the NIC and its cable, then the leaf switch that the cable leads to."
     return as_node_finding(finding(reason, message, **details))
 
 
@@ -137,7 +157,7 @@ def _measured(trials: Trials, name: str, report: ReportStatus) -> ReportStatus:
 def _decided(trials: Trials, conclusion: Conclusion, name: str) -> frozenset[Reason]:
     if name not in conclusion.passed:
         return frozenset()
-    decided = set(_CLEARED_BY_A_PASS)
+    decided = set(CONVICTIONS)
     if any(trial.together for trial in trials.measured[name]):
         decided |= {Reason.RAIL_SLOW, Reason.RAIL_DOWN}
         if trials.block(name) is None or trials.block(name) in conclusion.sound_uplinks:
@@ -232,7 +252,7 @@ def judge_fleet_wide(trials: Trials) -> Reports:
                 fix="Check the spine switches, their links and their routing.",
             )
             failures = () if tally(step, floor)[0] else (as_node_finding(low).but(ambiguous=True),)
-            assessment = Assessment(failures, _CLEARED_BY_A_PASS)
+            assessment = Assessment(failures, CONVICTIONS)
         report = trials.pool.state.reports[name]
         reports[name] = merge(trials.pool.spec, trials.run, name, report, assessment, trials.now)
     return reports

@@ -13,6 +13,7 @@ from trainready.api.units import share_of
 from trainready.engine.harvest import MAX_ATTEMPTS
 from trainready.engine.pools import Pool
 from trainready.engine.probes import may_go_on, progress_in
+from trainready.engine.standing import blames_node
 from trainready.facts.layout import Rail
 from trainready.findings import Assessment, Reason
 from trainready.rig.steps import Plan, separable
@@ -20,6 +21,8 @@ from trainready.rules.floors import READINGS_FOR_A_MEDIAN, Floors, derive_floors
 from trainready.rules.trials import assess_trials, levels, looped, slow_rails, tally
 
 STRIKE_RUNS = 10
+CONVICTIONS = frozenset({Reason.BUS_BANDWIDTH_LOW, Reason.NCCL_FAILED})
+"""What the search can find against a node, and what a pass clears."""
 
 
 @dataclass(frozen=True)
@@ -129,6 +132,14 @@ class Trials:
         own = self.own.get(name, Assessment()).findings
         progress = progress_in(self.run, report)
         partner = report.verdict is Verdict.HEALTHY and not (progress and progress.active)
+        earlier = [
+            found
+            for found in report.findings
+            if found.fails
+            and found.stage is Stage.TRIALS
+            and found.since
+            and found.since < self.run.start_time
+        ]
         history = [past for past in report.history if past.run != self.run.id][-STRIKE_RUNS:]
         return search.Member(
             name,
@@ -138,11 +149,8 @@ class Trials:
             and self.pool.state.idle(name, self.now)
             and not self.obstacle(name),
             faulty=any(f.fails and f.reason not in ignored for f in own),
-            doubted=any(
-                f.fails and f.stage is Stage.TRIALS and not f.shared and not (f.block and f.node is None)
-                for f in report.findings
-                if f.since and f.since < self.run.start_time
-            ),
+            doubted=any(not f.shared and not (f.block and f.node is None) for f in earlier),
+            convicted=any(blames_node(f) and f.reason in CONVICTIONS for f in earlier),
             strikes=sum(bool(past.unsteady) for past in history),
         )
 

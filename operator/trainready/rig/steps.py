@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from trainready.api.spec import Collective
-from trainready.api.trial import Purpose
+from trainready.api.trial import LONG_TRIES, Purpose
 from trainready.facts.layout import Layout, Rail
 
 PROGRAMS = {
@@ -15,7 +15,6 @@ PROGRAMS = {
     Collective.ALL_TO_ALL: "alltoall_perf",
 }
 TRIES_AFTER_A_FAILURE = 3
-STRESS_TRIES = 8
 
 _ALL_REDUCE = PROGRAMS[Collective.ALL_REDUCE]
 _QUIET = ("NCCL_DEBUG=WARN",)
@@ -72,7 +71,7 @@ def steps(plan: Plan) -> list[str]:
     if plan.gpus > 1 and plan.purpose in (Purpose.SCREEN, Purpose.PAIR, Purpose.LOOPBACK):
         lines += [_step(f"alone/{node}", "each", node, plan.node_floor, _QUIET) for node in plan.nodes]
 
-    tries = (STRESS_TRIES, STRESS_TRIES) if plan.stress else (1, TRIES_AFTER_A_FAILURE)
+    tries = (LONG_TRIES, LONG_TRIES) if plan.stress else (1, TRIES_AFTER_A_FAILURE)
 
     def loopback(node: str, when: str, logging: Sequence[str]) -> str:
         settings = (*logging, *_LOOPBACK)

@@ -1,9 +1,10 @@
 """Who is to blame, once no round is left to run."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 
 from trainready.api.trial import Purpose
+from trainready.search.controls import Controls
 from trainready.search.evidence import Evidence, common_rails, steady_rails
 from trainready.search.model import Blame, Cause, Conclusion, Fleet, Result
 from trainready.search.switches import faulty_switches, unlabelled_switches
@@ -47,30 +48,36 @@ def _node_blames(evidence: Evidence, suspects: Sequence[str]) -> Iterator[Blame]
     behind_a_switch = {name for blame in switches for name in blame.nodes}
     sizes = Counter(member.block for member in evidence.fleet.members.values())
     passing = {evidence.block(name) for name in evidence.cleared}
+    controls = Controls(evidence)
 
-    def convicts(name: str, accusations: Sequence[Result]) -> bool:
+    def cause_of(name: str, accusations: Sequence[Result]) -> Cause | None:
         block, fails_alone = evidence.block(name), evidence.looped(name) is False
         # Failing by itself stands in for a partner, but only where there was none to be had.
         if not evidence.enough(name) and not (fails_alone and len(accusations) >= len(evidence.cleared)):
-            return False
+            return None
+        if block is not None and sizes[block] == 1:
+            return Cause.LONE_NODE if fails_alone else None
         at_home = sum(map(evidence.is_local, accusations))
-        if len(_unsteady_mates(evidence, name)) > at_home:
-            return False
+        if len(_unsteady_mates(evidence, name)) > at_home or not controls.single_out(name):
+            return None
         if at_home:
-            return True
+            return Cause.NODE
         # With no good node in its block, a slow switch there would look just the same.
-        if block is not None and sizes[block] > 1 and block not in passing:
-            return False
+        if block is not None and block not in passing:
+            return None
+        # Only the loopback tells a NIC from an uplink. A pod with one GPU has none, and goes by the rail.
         steady = not evidence.wavering and not any(result.good for result in accusations)
-        return fails_alone or (steady and bool(steady_rails(accusations)))
+        by_rail = evidence.looped(name) is None and steady and steady_rails(accusations)
+        return Cause.NODE if fails_alone or by_rail else None
 
-    convicted = {n for n, found in accused.items() if n not in behind_a_switch and convicts(n, found)}
+    causes = {n: c for n, found in accused.items() if n not in behind_a_switch and (c := cause_of(n, found))}
     for name in suspects:
         blocks = tuple(filter(None, [evidence.block(name)]))
-        if name in convicted:
-            yield Blame(Cause.NODE, (name,), tuple(accused[name]), blocks, common_rails(accused[name]))
-        elif name not in behind_a_switch and (failed := _failures_of_its_own(evidence, name, convicted)):
-            yield Blame(Cause.NODE_OR_SWITCH, (name,), tuple(failed), blocks, steady_rails(failed))
+        if name in causes:
+            yield Blame(causes[name], (name,), tuple(accused[name]), blocks, common_rails(accused[name]))
+        elif name not in behind_a_switch and (failed := _failures_of_its_own(evidence, name, causes)):
+            company = controls.has_company(name)
+            yield Blame(Cause.NODE_OR_SWITCH, (name,), tuple(failed), blocks, steady_rails(failed), company)
 
 
 def _unsteady_mates(evidence: Evidence, name: str) -> set[str]:
@@ -84,7 +91,7 @@ def _unsteady_mates(evidence: Evidence, name: str) -> set[str]:
     }
 
 
-def _failures_of_its_own(evidence: Evidence, name: str, convicted: set[str]) -> list[Result]:
+def _failures_of_its_own(evidence: Evidence, name: str, convicted: Container[str]) -> list[Result]:
     """Repeated failures, alone or in pairs, that no other node accounts for."""
     members = evidence.fleet.members
     return [
@@ -108,5 +115,5 @@ def _struck(evidence: Evidence, blames: Sequence[Blame], *, uneven: bool) -> Ite
             yield from result.members
     # An accused node that was fast at times must not be released by one lucky try.
     for blame in blames:
-        if blame.cause in (Cause.NODE, Cause.NODE_OR_SWITCH):
+        if blame.cause in (Cause.NODE, Cause.LONE_NODE, Cause.NODE_OR_SWITCH):
             yield from (name for name in blame.nodes if any(result.mixed for result in evidence.of[name]))

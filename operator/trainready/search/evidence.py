@@ -10,9 +10,16 @@ from trainready.search.model import Fleet, Result
 
 # A failure this close to the usual pass is noise around a floor that the whole fleet barely meets.
 MARGINAL = 0.92
+SIMILAR_RATE = 0.15
 WAVERING_PAIRS = 3
-NODES_FOR_A_SHARED_CAUSE = 3
+NODES_FOR_A_SHARED_FAULT = 3
 TINY_FLEET = 8
+MAX_PAIRS_PER_NODE = 6
+
+
+def is_shared(failing: int, like_nodes: int) -> bool:
+    """Whether so many fail for one reason that the cause cannot be each node's own."""
+    return failing >= NODES_FOR_A_SHARED_FAULT and failing * 2 > like_nodes
 
 
 class Evidence:
@@ -98,7 +105,7 @@ class Evidence:
         """Most of the fleet, if it failed in pairs and nothing did clearly better. Otherwise empty."""
         failed = [name for name in self.suspects() if self.pairs(name)]
         # Only a few idle nodes of a large fleet say nothing about all nodes.
-        if len(failed) < NODES_FOR_A_SHARED_CAUSE or len(failed) * 2 <= len(self.fleet.members):
+        if not is_shared(len(failed), len(self.fleet.members)):
             return []
         failures = [result for result in self.results if not result.passed]
         return failed if not self.cleared or sum(map(self.marginal, failures)) * 2 > len(failures) else []

@@ -1,13 +1,14 @@
-"""Forming groups of many nodes: the first round's, and those that retest an uplink."""
+"""Forming groups: the first round's, the controls, and those that retest an uplink."""
 
 import heapq
 import random
 from collections import Counter, defaultdict, deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from itertools import islice, zip_longest
 
 from trainready.api.trial import Purpose
-from trainready.search.evidence import Evidence
+from trainready.search.controls import Controls
+from trainready.search.evidence import MAX_PAIRS_PER_NODE, Evidence
 from trainready.search.model import Group
 from trainready.search.uplinks import SLOW_TRIES_TO_CONVICT, Uplinks, failed_tries
 
@@ -56,6 +57,54 @@ def screening_groups(
     rings = [_alternate(*both) for both in sides]
     rings += [tuple(piece) for names in rest.values() for piece in _cut(names, size)]
     return [Group(Purpose.SCREEN, ring) for ring in rings if len(ring) > 1]
+
+
+def control_groups(
+    evidence: Evidence,
+    accused: Sequence[str],
+    free: Mapping[str | None, list[str]],
+    used: Collection[str],
+    rng: random.Random,
+) -> list[Group]:
+    """Long rings of good nodes, through the switches of the accused. Takes its nodes out of `free`.
+
+    `used` are the nodes that are in this round's other groups.
+    """
+    controls, members = Controls(evidence), evidence.fleet.members
+    accused = [name for name in accused if members[name].subject and not members[name].convicted]
+    if evidence.fleet.mostly_tested and any(
+        controls.needs_a_sweep(name) and evidence.enough(name) and not controls.has_company(name)
+        for name in accused
+    ):
+        left = [name for name in free.get(None, ()) if name not in controls.tried_at_length]
+        if sweep := screening_groups({None: left}, evidence.fleet.group_size, across_blocks=False, rng=rng):
+            return [Group(Purpose.SCREEN, group.members, stress=True) for group in sweep]
+
+    def spare(block: str | None) -> list[str]:
+        return [name for name in free.get(block, ()) if len(evidence.pairs(name)) < MAX_PAIRS_PER_NODE]
+
+    wanted: Counter[str | None] = Counter()
+    for name in accused:
+        wanted[evidence.block(name)] = max(wanted[evidence.block(name)], controls.pairs_wanted(name))
+    # Each suspect in this round has taken one good node. Any others are controls that have started.
+    engaged: Counter[str | None] = Counter()
+    for name in used:
+        engaged[evidence.block(name)] += 1 if evidence.trusted(name) else -1
+    groups = []
+    for block, count in wanted.items():
+        for _ in range(count - -(-max(0, engaged[block]) // 2)):
+            pair = spare(block)[-2:]
+            if (
+                len(pair) == 1
+                and sum(evidence.trusted(n) for n in members if evidence.block(n) == block) == 1
+            ):
+                pair += next((names[-1:] for b in free if b != block and (names := spare(b))), [])
+            if len(pair) < 2:
+                break
+            for name in pair:
+                free[evidence.block(name)].remove(name)
+            groups.append(Group(Purpose.PAIR, tuple(pair), stress=True))
+    return groups
 
 
 def uplink_groups(

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from functools import cached_property
 
 from trainready.api.trial import Purpose
 
@@ -18,6 +19,8 @@ class Member:
     """Convicted by evidence that needs no search, such as its own NCCL log."""
     doubted: bool = False
     """Failed in an earlier run, so it is tried in a pair and spoils no group."""
+    convicted: bool = False
+    """Blamed by an earlier run, whose controls need no repeating."""
     strikes: int = 0
     """Recent runs in which it was part of a slow try that nothing explained."""
 
@@ -32,6 +35,11 @@ class Fleet:
     oversubscribed: bool = False
     doubted_blocks: frozenset[str] = frozenset()
     """Blocks whose uplink failed in an earlier run."""
+
+    @cached_property
+    def mostly_tested(self) -> bool:
+        """Whether this run is over most of the nodes, and not a retest of a few."""
+        return sum(member.subject for member in self.members.values()) * 2 > len(self.members)
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,6 +78,10 @@ class Result:
         return self.slow + self.crashes
 
     @property
+    def tries(self) -> int:
+        return self.good + self.bad
+
+    @property
     def passed(self) -> bool:
         """One bad try among good ones is a dip, which healthy nodes have too."""
         return self.good > 0 and self.bad <= 1
@@ -99,6 +111,8 @@ class Cause(Enum):
     EVERY_NODE = auto()
     """Nothing passed by a clear margin, so the cause is something that all nodes share."""
     NODE_OR_SWITCH = auto()
+    LONE_NODE = auto()
+    """The only node of its block, or that block's switch. Either way, no job should run there."""
     ONE_OF_THE_UPLINKS = auto()
 
 
@@ -109,6 +123,8 @@ class Blame:
     evidence: tuple[Result, ...]
     blocks: tuple[str, ...] = ()
     rails: tuple[int, ...] = ()
+    in_company: bool = False
+    """The cause is left open because rings without the node fail at times too."""
 
     @property
     def crashed(self) -> bool:

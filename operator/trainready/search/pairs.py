@@ -3,12 +3,11 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 
-from trainready.api.trial import Purpose
-from trainready.search.evidence import TINY_FLEET, Evidence, steady_rails
+from trainready.api.trial import LONG_TRIES, Purpose
+from trainready.search.evidence import MAX_PAIRS_PER_NODE, TINY_FLEET, Evidence
 from trainready.search.model import Group
 from trainready.search.switches import faulty_switches
 
-MAX_PAIRS_PER_NODE = 6
 PAIRS_WITH_OTHER_SUSPECTS = 2
 MARGINAL_PAIRS = 3
 
@@ -34,7 +33,7 @@ class Matcher:
             elif name in self.free and not member.subject and name not in evidence.of:
                 self.helpers[member.block].append(name)
 
-    def trusted(self) -> dict[str, list[str]]:
+    def trusted(self) -> dict[str | None, list[str]]:
         """By block, the nodes still free that passed in this run or an earlier one."""
         evidence = self.evidence
         return {
@@ -46,7 +45,6 @@ class Matcher:
                 ),
             )
             for block, names in self.mates.items()
-            if block is not None
         }
 
     def pair_up(self, untested: Sequence[str]) -> list[Group]:
@@ -117,9 +115,13 @@ class Matcher:
             return False
         if not evidence.enough(name):
             return True
-        if evidence.block(name) is None or any(map(evidence.is_local, evidence.accusations(name))):
+        accusations = evidence.accusations(name)
+        if any(map(evidence.is_local, accusations)):
             return False
-        return any(mate in evidence.cleared for mate in self._unmet(name))
+        # A mildly slow NIC fails its loopback only in a long pair.
+        if evidence.looped(name) and all(not r.crashed and r.tries < LONG_TRIES for r in accusations):
+            return True
+        return evidence.block(name) is not None and not evidence.cleared.isdisjoint(self._unmet(name))
 
     def _unmet(self, name: str) -> Iterable[str]:
         met = self._met(name)
@@ -148,12 +150,11 @@ class Matcher:
         return [name for name in waiting if name in self.free and ahead(name) <= self._met(name)]
 
     def _perhaps_behind_an_uplink(self, name: str) -> bool:
-        """Without labels: fails on all rails with two good partners, yet is sound by itself."""
+        """Without labels: fails with two good partners, yet is sound by itself."""
         evidence = self.evidence
         if evidence.block(name) is not None or not evidence.looped(name):
             return False
-        accusations = evidence.accusations(name)
-        return len(accusations) >= 2 and not steady_rails(accusations)
+        return len(evidence.accusations(name)) >= 2
 
     def _behind_one_uplink(self, names: Sequence[str]) -> None:
         """Try them with each other. An odd one out meets a node that was cleared that way."""
@@ -188,4 +189,6 @@ class Matcher:
             for n in (name, partner)
             if n not in evidence.cleared and self.members[n].subject
         )
-        self.groups.append(Group(Purpose.PAIR, (name, partner), stress))
+        # Two nodes have only this pair, so one lucky loopback must not settle it.
+        only_chance = self.usable == 2 and bool(evidence.results)
+        self.groups.append(Group(Purpose.PAIR, (name, partner), stress or only_chance))

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 
 from trainready.search.evidence import Evidence
-from trainready.search.groups import screening_groups, uplink_groups
+from trainready.search.groups import control_groups, screening_groups, uplink_groups
 from trainready.search.model import Fleet, Group, Result
 from trainready.search.pairs import Matcher
 from trainready.search.uplinks import judge_uplinks
@@ -39,11 +39,15 @@ def plan(fleet: Fleet, results: Iterable[Result], round: int, taken: Collection[
 
     matcher = Matcher(evidence, usable, used)
     pairs = matcher.pair_up([name for name in untested if name not in used])
+    groups = screening + pairs
     uplinks = judge_uplinks(evidence)
-    if not uplinks.to_test:
-        return screening + pairs
-    started = Counter(evidence.block(name) for name in taken)
-    return screening + pairs + uplink_groups(evidence, uplinks, matcher.trusted(), started)
+    accused = [name for name in evidence.suspects() if evidence.accusations(name)]
+    if accused or uplinks.to_test:
+        free, started = matcher.trusted(), Counter(map(evidence.block, taken))
+        groups += control_groups(evidence, accused, free, used.union(*(pair.members for pair in pairs)), rng)
+        labelled = {block: names for block, names in free.items() if block is not None}
+        groups += uplink_groups(evidence, uplinks, labelled, started)
+    return groups
 
 
 def _screen(evidence: Evidence, names: Sequence[str], rng: random.Random) -> list[Group]:

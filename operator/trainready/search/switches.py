@@ -5,14 +5,13 @@ from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
-from trainready.search.evidence import Evidence, steady_rails
+from trainready.search.evidence import SIMILAR_RATE, Evidence, steady_rails
 from trainready.search.model import Blame, Cause, Result
 
 PAIRS_TO_CONVICT_A_SWITCH = 4
 NODES_TO_CONVICT_A_SWITCH = 3
 FAILING_SHARE = 0.6
 SAME_RATE = 0.08
-SIMILAR_RATE = 0.15
 RAILS = 8
 # Stand-ins for a rail's number, where a symptom belongs to none.
 _CRASH, _EVERY_RAIL = -2, -1

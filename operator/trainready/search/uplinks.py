@@ -48,6 +48,12 @@ def _steady_failures(evidence: Evidence, results: Sequence[Result]) -> list[Resu
     return []
 
 
+def _mostly_good(results: Sequence[Result], carried: set[str], evidence: Evidence) -> bool:
+    """Among blocks that have carried traffic, since a steadily slow one spoils any ring."""
+    fair = [result for result in results if evidence.blocks(result) <= carried]
+    return sum(result.good for result in fair) >= sum(result.bad for result in fair)
+
+
 def judge_uplinks(evidence: Evidence) -> Uplinks:
     uplinks = Uplinks()
     crossing = [result for result in evidence.results if len(evidence.blocks(result)) > 1]
@@ -60,9 +66,10 @@ def judge_uplinks(evidence: Evidence) -> Uplinks:
     # Where paths are seen to waver, a run of slow tries means less.
     wavers = sum(result.mixed and not result.passed for result in usable) >= max(2, len(usable) / 20)
     needed = SLOW_TRIES_TO_CONVICT * (2 if wavers else 1)
+    # A far end that has carried traffic at full speed cannot be the cause, unless it does so only at times.
+    reliable = {block for block in carried if _mostly_good(uplinks.tried[block], carried, evidence)}
     for block, results in sorted(uplinks.tried.items()):
-        # A far end that has carried traffic at full speed cannot be the cause.
-        vouched = [result for result in results if evidence.blocks(result) - {block} <= carried]
+        vouched = [result for result in results if evidence.blocks(result) - {block} <= reliable]
         failures = _steady_failures(evidence, vouched)
         if failed_tries(failures) >= needed:
             uplinks.slow[block] = failures
@@ -112,9 +119,8 @@ def _next_to_test(evidence: Evidence, uplinks: Uplinks, doubtful: set[str]) -> l
 
 def _owed(fleet: Fleet) -> set[str]:
     """Blocks whose uplink this run must try, even if nothing speaks against it."""
-    subjects = [member for member in fleet.members.values() if member.subject]
-    most = len(subjects) * 2 > len(fleet.members)
-    return {member.block for member in subjects if member.block and most} | fleet.doubted_blocks
+    members = fleet.members.values() if fleet.mostly_tested else ()
+    return {member.block for member in members if member.block and member.subject} | fleet.doubted_blocks
 
 
 def uplink_blames(evidence: Evidence, uplinks: Uplinks) -> Iterator[Blame]:

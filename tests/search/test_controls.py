@@ -1,0 +1,63 @@
+"""Faults that come and go in what nodes share, and that must not be pinned on one of them."""
+
+import pytest
+
+from tests.search.fleets import HANG, fault_at_times, labelled_or_not, odd_fleet, seeds, with_a_shared_fault
+from tests.search.runs import Check
+from tests.search.world import Fault, World
+from trainready.search import Cause
+from trainready.search.controls import Tries, by_chance
+
+
+def test_fishers_tea_taster():
+    assert by_chance(Tries(good=0, bad=4), Tries(good=4, bad=0)) == pytest.approx(1 / 70)
+    assert by_chance(Tries(good=1, bad=3), Tries(good=3, bad=1)) == pytest.approx(17 / 70)
+    assert by_chance(Tries(good=0, bad=11), Tries(good=0, bad=0)) == 1
+
+
+@labelled_or_not
+@pytest.mark.parametrize("where", ["switch", "uplink", "fleet"])
+def test_a_shared_fault_that_comes_and_goes_convicts_nobody(where, labels):
+    for seed in seeds(25):
+        sizes = (1, 2, 3, 4, 5, 8) if labels else (5, 8)
+        world, check = odd_fleet(seed, sizes=sizes, most_blocks=4, labels=labels)
+        with_a_shared_fault(world, where, fault_at_times(world, [0.1, 0.25, 0.4, 0.5, 0.65, 0.8]))
+        for _ in range(2):
+            assert not check.run().convicted, seed
+
+
+def test_an_open_cause_says_that_other_rings_fail_too():
+    world = World.of(24, 8, bad_switches={"block-0": Fault(0.5, (1,), chance=0.6)})
+    blames = Check(world).run().blames(Cause.NODE_OR_SWITCH)
+    assert blames and all(blame.in_company for blame in blames)
+
+
+def test_without_labels_an_uplink_that_is_slow_on_one_rail_convicts_nobody():
+    for seed in seeds(25):
+        world, check = odd_fleet(seed, sizes=(3, 4, 5, 8), labels=False)
+        world.bad_uplinks["block-0"] = world.slow_nic()
+        assert not check.run().convicted, seed
+
+
+@pytest.mark.parametrize("fault", [Fault(0.5, (3,)), Fault(0.78, (3,)), HANG], ids=["slow", "mild", "hang"])
+@pytest.mark.parametrize("culprit", ["gpu-0016", "block-2"])
+def test_a_node_alone_in_its_block_is_fenced_and_not_blamed(culprit, fault):
+    for seed in seeds(5):
+        world = World.with_blocks([8, 8, 1], seed=seed)
+        (world.bad_nodes if culprit in world.names else world.bad_switches)[culprit] = fault
+        blames = Check(world).run().blames()
+        assert [(b.cause, b.nodes, b.blocks) for b in blames] == [
+            (Cause.LONE_NODE, ("gpu-0016",), ("block-2",))
+        ]
+
+
+def test_a_standing_conviction_needs_no_new_controls():
+    world = World.of(16, 4, dip_chance=0, bad_nodes={"gpu-0000": Fault(0.5, (2,))})
+    check = Check(world)
+
+    def controls(outcome):
+        return [job for job in outcome.jobs if job.group.stress and "gpu-0000" not in job.group.members]
+
+    first, second = check.run(), check.run()
+    assert first.convicted == second.convicted == {"gpu-0000"}
+    assert controls(first) and not controls(second)
