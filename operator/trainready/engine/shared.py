@@ -9,8 +9,7 @@ from trainready.api.status import Stage
 from trainready.engine.probes import Reports
 from trainready.engine.state import State
 from trainready.findings import Area, Reason, Scope
-
-NODES_FOR_A_SHARED_FAULT = 3
+from trainready.search import is_shared
 
 _SHOWS = {Stage.POD_PROBE: {Area.POD_SPEC}, Stage.TRIALS: {Area.GDR, Area.BANDWIDTH}}
 
@@ -43,13 +42,12 @@ def shared_reasons(reports: Sequence[ReportStatus], like: int) -> dict[Reason, t
             stages.setdefault(found.reason, set()).add(found.stage if found.scope is Scope.NODE else None)
     shared = {}
     for reason, count in counts.items():
-        if count >= NODES_FOR_A_SHARED_FAULT:
-            total = max(
-                sum(_had(report, stage) for report in reports) if stage in _SHOWS else like
-                for stage in stages[reason]
-            )
-            if count * 2 > total:
-                shared[reason] = count, total
+        total = max(
+            sum(_had(report, stage) for report in reports) if stage in _SHOWS else like
+            for stage in stages[reason]
+        )
+        if is_shared(count, total):
+            shared[reason] = count, total
     return shared
 
 
