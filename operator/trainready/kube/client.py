@@ -8,6 +8,7 @@ import json
 import os
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode
 
@@ -17,6 +18,7 @@ from kubernetes.aio.client import Configuration
 from kubernetes.aio.client.rest import RESTClientObject
 
 from trainready.kube.kinds import PODS, Kind
+from trainready.kube.kubeconfig import choose_context
 
 Json = dict[str, Any]
 
@@ -60,10 +62,12 @@ class Client:
             if not kubeconfig and "KUBERNETES_SERVICE_HOST" in os.environ:
                 config.load_incluster_config(self.configuration)
             else:
+                kubeconfig = kubeconfig or str(Path.home() / ".kube/config")
+                self._context = choose_context(kubeconfig, self._context)
                 await config.load_kube_config(kubeconfig, self._context, self.configuration, False)
             self._rest = self._rest or RESTClientObject(self.configuration)
         except Exception as error:  # The loader lets YAML, TLS and plugin errors through as they are.
-            raise NoCluster(f"cannot use {kubeconfig or 'the default kubeconfig'}: {error}") from error
+            raise NoCluster(f"cannot use {kubeconfig or 'the service account'}: {error}") from error
 
     async def close(self) -> None:
         await self._rest.close()
