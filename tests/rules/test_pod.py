@@ -8,7 +8,8 @@ from tests.rules.builders import Change, changed, healthy, said, template
 from trainready.facts.resources import NETWORKS_ANNOTATION
 from trainready.findings import Assessment, Reason
 from trainready.rules.baseline import learn
-from trainready.rules.pod import alignment, assess_pod, assess_rejection, granted_rails
+from trainready.rules.pod import assess_pod, granted_rails
+from trainready.rules.topology import alignment, assess_rejection
 
 ONE_GPU = template({"nvidia.com/gpu": 1, "rdma/ib": 1})
 NO_CAPABILITY = template(container={"securityContext": {}})

@@ -9,8 +9,8 @@ from trainready.facts.resources import NETWORKS_ANNOTATION as NETWORKS
 from trainready.findings import Assessment
 from trainready.rules.baseline import layout, learn
 from trainready.rules.hca import HcaFilter
-from trainready.rules.pod import alignment
 from trainready.rules.template import Surroundings, assess_offer, assess_template, references
+from trainready.rules.topology import alignment
 
 VF = "nvidia.com/rdma-vf"
 AROUND = Surroundings(

@@ -4,9 +4,8 @@ from datetime import datetime, timedelta
 
 from trainready.api.report import Backoff, Evidence, Progress, ReportStatus
 from trainready.api.status import Run, Stage
-from trainready.engine.probes import Reports, progress_in
-from trainready.engine.standing import failed_in, says_why_unknown
-from trainready.engine.state import State
+from trainready.engine.standing import failed_in, progress_in, says_why_unknown
+from trainready.engine.state import Reports, State
 from trainready.findings import Reason, Scope
 
 FIRST_RETEST = timedelta(minutes=1)

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from trainready.api.report import NodeFinding, PastRun, ReportStatus
 from trainready.api.trial import Purpose
-from trainready.engine.probes import Reports, not_measured
-from trainready.engine.standing import as_node_finding, merge, with_severities, worst
+from trainready.engine.standing import as_node_finding, merge, not_measured, with_severities, worst
+from trainready.engine.state import Reports
 from trainready.engine.trials import CONVICTIONS, Trials
 from trainready.findings import Assessment, Finding, Reason, Scope, finding, one_line
 from trainready.rules.evidence import listed

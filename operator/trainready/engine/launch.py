@@ -12,9 +12,8 @@ from trainready.api.trial import Purpose
 from trainready.api.units import share_of
 from trainready.engine.actions import Create
 from trainready.engine.pools import pools
-from trainready.engine.probes import may_go_on, progress_in
 from trainready.engine.schedule import wants_probe
-from trainready.engine.standing import failed_in
+from trainready.engine.standing import failed_in, may_go_on, progress_in
 from trainready.engine.state import Backlog, Planned, State, Survey
 from trainready.engine.trials import Trials
 from trainready.rig.job import mpi_job

@@ -9,9 +9,8 @@ from trainready.api.report import Verdict
 from trainready.api.spec import CheckSpec
 from trainready.engine.actions import Event, Mark
 from trainready.engine.node import Node
-from trainready.engine.probes import Reports
 from trainready.engine.remediation import Hold, hands_off, is_tainted
-from trainready.engine.state import State
+from trainready.engine.state import Reports, State
 
 RELEASED = ("True", "Released")
 

@@ -8,8 +8,8 @@ from trainready.api.status import Run, Stage
 from trainready.engine.evidence import unpack
 from trainready.engine.node import BOOT_GRACE
 from trainready.engine.pools import Pool
-from trainready.engine.standing import failed_in, merge
-from trainready.engine.state import Survey
+from trainready.engine.standing import merge, not_measured, progress_in
+from trainready.engine.state import Reports, Survey
 from trainready.facts.host import HostFacts
 from trainready.facts.layout import Layout
 from trainready.facts.pod import PodFacts
@@ -17,29 +17,14 @@ from trainready.facts.resources import GPU_RESOURCE, requested
 from trainready.findings import Assessment, Reason, Scope, Severity, finding, one_line
 from trainready.rules.baseline import layout
 from trainready.rules.host import assess_host, assess_load
-from trainready.rules.pod import alignment, assess_pod, assess_rejection, granted_rails
+from trainready.rules.pod import assess_pod, granted_rails
 from trainready.rules.switches import lift_to_switches
 from trainready.rules.template import Surroundings, assess_offer, assess_template
-
-Reports = dict[str, ReportStatus]
+from trainready.rules.topology import alignment, assess_rejection
 
 _HARDWARE_SEEN = {Reason.GPU_MISSING, Reason.NIC_MISSING, Reason.LINK_DOWN}
 # A link that loses packets also makes its node slow. The errors are the cause, and the one finding.
 _SYMPTOMS = (Reason.BUS_BANDWIDTH_LOW, Reason.NODE_BANDWIDTH_LOW, Reason.NCCL_FAILED, Reason.RAIL_SLOW)
-
-
-def progress_in(run: Run, report: ReportStatus | None) -> Progress | None:
-    return report.progress if report and report.progress and report.progress.run == run.id else None
-
-
-def may_go_on(run: Run, report: ReportStatus | None, after: Stage) -> bool:
-    """A node that fails one stage stays out of the later ones, where it would only slow its partners."""
-    progress = progress_in(run, report)
-    if report is None or progress is None:
-        return False
-    return (
-        progress.active and after in progress.finished and not progress.problem and not failed_in(run, report)
-    )
 
 
 def _finished(pool: Pool, run: Run, now: datetime) -> Iterator[tuple[str, ReportStatus, Progress]]:
@@ -51,10 +36,6 @@ def _finished(pool: Pool, run: Run, now: datetime) -> Iterator[tuple[str, Report
             if obstacle := pool.state.nodes[name].unreachable(now):
                 progress = progress.but(problem=obstacle, problem_stage=run.stage, rejection=None)
             yield name, report.but(progress=progress), progress
-
-
-def not_measured(problem: str) -> Assessment:
-    return Assessment((finding(Reason.NOT_MEASURED, problem[0].upper() + problem[1:]),))
 
 
 def _give_up(report: ReportStatus, progress: Progress, stage: Stage, problem: str) -> ReportStatus:

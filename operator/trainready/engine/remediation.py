@@ -8,10 +8,9 @@ from trainready.api.report import NodeFinding, ReportStatus, Verdict
 from trainready.api.spec import CheckSpec
 from trainready.api.units import share_of
 from trainready.engine.node import Node
-from trainready.engine.probes import Reports
 from trainready.engine.review import Review
 from trainready.engine.standing import blames_node, fences
-from trainready.engine.state import State
+from trainready.engine.state import Reports, State
 
 
 @dataclass(frozen=True)

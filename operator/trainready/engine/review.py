@@ -15,11 +15,10 @@ from trainready.api.units import seconds, timestamp
 from trainready.engine.backoff import relapsed
 from trainready.engine.node import Node
 from trainready.engine.pools import like_nodes
-from trainready.engine.probes import Reports
 from trainready.engine.schedule import NEVER
 from trainready.engine.shared import marked_shared, outlived, shared_reasons
 from trainready.engine.standing import blames_node, fences, with_severities, worst
-from trainready.engine.state import State
+from trainready.engine.state import Reports, State
 from trainready.findings import Finding, Reason, Scope, finding
 from trainready.findings.finding import MAX_WORKLOADS
 

@@ -7,10 +7,9 @@ from trainready.api.status import CheckStatus
 from trainready.engine.actions import Decision, DeleteReport, Event, SaveReport, SaveStatus
 from trainready.engine.answer import status_of
 from trainready.engine.marks import fleet_marks
-from trainready.engine.probes import Reports
 from trainready.engine.remediation import remediate
 from trainready.engine.review import review
-from trainready.engine.state import State
+from trainready.engine.state import Reports, State
 
 
 def save_reports(state: State, reports: Reports) -> list[SaveReport]:

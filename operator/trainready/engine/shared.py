@@ -6,8 +6,7 @@ from datetime import datetime
 
 from trainready.api.report import NodeFinding, ReportStatus
 from trainready.api.status import Stage
-from trainready.engine.probes import Reports
-from trainready.engine.state import State
+from trainready.engine.state import Reports, State
 from trainready.findings import Area, Reason, Scope
 from trainready.search import is_shared
 

@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Collection, Iterable
 from datetime import datetime
 
-from trainready.api.report import NodeFinding, ReportStatus
+from trainready.api.report import NodeFinding, Progress, ReportStatus
 from trainready.api.spec import CheckSpec
 from trainready.api.status import Run, Stage
-from trainready.findings import Area, Assessment, Finding, Reason, Scope, Severity
+from trainready.findings import Area, Assessment, Finding, Reason, Scope, Severity, finding
 
 MAX_FINDINGS = 8
 MAX_PER_REASON = 4
@@ -25,47 +25,65 @@ _MEASURES = {
 }
 
 
-def as_node_finding(finding: Finding) -> NodeFinding:
-    return finding if isinstance(finding, NodeFinding) else NodeFinding.model_construct(**dict(finding))
+def as_node_finding(found: Finding) -> NodeFinding:
+    return found if isinstance(found, NodeFinding) else NodeFinding.model_construct(**dict(found))
 
 
-def says_why_unknown(finding: Finding) -> bool:
+def says_why_unknown(found: Finding) -> bool:
     """As against a note that the tests cover only part of a node."""
-    return finding.reason is Reason.NOT_MEASURED and finding.severity is not Severity.INFO
+    return found.reason is Reason.NOT_MEASURED and found.severity is not Severity.INFO
 
 
 def with_severities(spec: CheckSpec, findings: Iterable[Finding]) -> list[NodeFinding]:
     """Ignore cannot make an unmeasured node count, so it does not hide why the node is Unknown either."""
     kept = []
-    for finding in findings:
-        severity = spec.severity.get(finding.reason)
+    for found in findings:
+        severity = spec.severity.get(found.reason)
         if severity and severity != "Ignore":
-            kept.append(as_node_finding(finding.but(severity=Severity(severity))))
-        elif severity is None or says_why_unknown(finding):
-            kept.append(as_node_finding(finding))
+            kept.append(as_node_finding(found.but(severity=Severity(severity))))
+        elif severity is None or says_why_unknown(found):
+            kept.append(as_node_finding(found))
     return kept
 
 
 def worst(findings: Iterable[NodeFinding]) -> tuple[NodeFinding, ...]:
     seen: Counter[Reason] = Counter()
     kept = []
-    for finding in sorted(findings, key=lambda f: (f.rank, bool(f.ambiguous), f.rail or 0, f.device or "")):
-        seen[finding.reason] += 1
-        if seen[finding.reason] <= MAX_PER_REASON:
-            kept.append(finding)
+    for found in sorted(findings, key=lambda f: (f.rank, bool(f.ambiguous), f.rail or 0, f.device or "")):
+        seen[found.reason] += 1
+        if seen[found.reason] <= MAX_PER_REASON:
+            kept.append(found)
     return tuple(kept[:MAX_FINDINGS])
 
 
-def blames_node(finding: NodeFinding) -> bool:
-    return finding.fails and finding.scope is Scope.NODE and not finding.shared and not finding.ambiguous
+def blames_node(found: NodeFinding) -> bool:
+    return found.fails and found.scope is Scope.NODE and not found.shared and not found.ambiguous
 
 
-def fences(finding: NodeFinding) -> bool:
-    return finding.fails and finding.scope is Scope.FABRIC and not finding.shared and not finding.ambiguous
+def fences(found: NodeFinding) -> bool:
+    return found.fails and found.scope is Scope.FABRIC and not found.shared and not found.ambiguous
 
 
 def failed_in(run: Run, report: ReportStatus) -> bool:
     return any(f.fails and f.run == run.id and f.scope is not Scope.WORKLOAD for f in report.findings)
+
+
+def progress_in(run: Run, report: ReportStatus | None) -> Progress | None:
+    return report.progress if report and report.progress and report.progress.run == run.id else None
+
+
+def may_go_on(run: Run, report: ReportStatus | None, after: Stage) -> bool:
+    """A node that fails one stage stays out of the later ones, where it would only slow its partners."""
+    progress = progress_in(run, report)
+    if report is None or progress is None:
+        return False
+    return (
+        progress.active and after in progress.finished and not progress.problem and not failed_in(run, report)
+    )
+
+
+def not_measured(problem: str) -> Assessment:
+    return Assessment((finding(Reason.NOT_MEASURED, problem[0].upper() + problem[1:]),))
 
 
 def merge(
@@ -80,12 +98,12 @@ def merge(
     """The report after this stage's test. A failure stands until the test that made it can rule it out."""
     earlier = {(f.identity, f.scope): f for f in report.findings if f.stage}
     fresh = {}
-    for finding in with_severities(spec, assessment.findings):
-        old = earlier.get((finding.identity, finding.scope))
-        if old and finding.ambiguous and not old.ambiguous:
-            finding = old  # Too few partners to convict again takes nothing from the conviction.
-        fresh[finding.identity, finding.scope, finding.message] = finding.but(
-            node=name if finding.scope is Scope.NODE or finding.scope is Scope.WORKLOAD else None,
+    for found in with_severities(spec, assessment.findings):
+        old = earlier.get((found.identity, found.scope))
+        if old and found.ambiguous and not old.ambiguous:
+            found = old  # Too few partners to convict again takes nothing from the conviction.
+        fresh[found.identity, found.scope, found.message] = found.but(
+            node=name if found.scope is Scope.NODE or found.scope is Scope.WORKLOAD else None,
             stage=run.stage,
             run=run.id,
             since=old.since if old else run.start_time,
@@ -96,16 +114,16 @@ def merge(
     hold = report.backoff.hold_until
     held = hold is not None and now < hold and run.request is None
 
-    def stands(finding: NodeFinding) -> bool:
-        if (finding.identity, finding.scope) in replaced:
+    def stands(found: NodeFinding) -> bool:
+        if (found.identity, found.scope) in replaced:
             return False
-        if finding.stage != run.stage and finding.stage not in also_clears:
+        if found.stage != run.stage and found.stage not in also_clears:
             return True
-        if finding.reason is Reason.NOT_MEASURED:
-            return finding.stage != run.stage
-        if not finding.fails and finding.stage == run.stage:
+        if found.reason is Reason.NOT_MEASURED:
+            return found.stage != run.stage
+        if not found.fails and found.stage == run.stage:
             return False
-        return finding.reason not in assessment.decided or (held and blames_node(finding))
+        return found.reason not in assessment.decided or (held and blames_node(found))
 
     areas = {
         area for (stage, key), area in _MEASURES.items() if stage == run.stage and key in assessment.decided

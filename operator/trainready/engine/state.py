@@ -11,6 +11,8 @@ from trainready.facts.host import Kubelet
 from trainready.rig.observe import Live
 from trainready.rig.task import Json, Rig, Task
 
+Reports = dict[str, ReportStatus]
+
 
 @dataclass(frozen=True)
 class Check:

@@ -13,12 +13,13 @@ from trainready.engine.harvest import harvest
 from trainready.engine.launch import JOB_STAGES, Launch, launch
 from trainready.engine.marks import parting_mark
 from trainready.engine.pools import pools
-from trainready.engine.probes import Reports, judge_counters, judge_hosts, judge_pods, progress_in
+from trainready.engine.probes import judge_counters, judge_hosts, judge_pods
 from trainready.engine.remediation import present_hold
 from trainready.engine.review import rests_on_workloads
 from trainready.engine.schedule import NEVER, next_run
 from trainready.engine.settle import save_reports, save_status, settle
-from trainready.engine.state import State
+from trainready.engine.standing import progress_in
+from trainready.engine.state import Reports, State
 from trainready.engine.trials import Trials
 
 _STAGES = tuple(Stage)

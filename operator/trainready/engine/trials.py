@@ -12,8 +12,7 @@ from trainready.api.trial import Purpose, Readings, Trial
 from trainready.api.units import share_of
 from trainready.engine.harvest import MAX_ATTEMPTS
 from trainready.engine.pools import Pool
-from trainready.engine.probes import may_go_on, progress_in
-from trainready.engine.standing import blames_node
+from trainready.engine.standing import blames_node, may_go_on, progress_in
 from trainready.facts.layout import Rail
 from trainready.findings import Assessment, Reason
 from trainready.rig.steps import Plan, separable

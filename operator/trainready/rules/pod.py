@@ -15,9 +15,7 @@ from trainready.rules.gpus import gpu_name
 from trainready.rules.hca import HcaFilter, left_out
 from trainready.rules.rails import Shape
 from trainready.rules.template import not_requested, rails_needed, small_shm, too_few
-from trainready.rules.topology import STRICT_POLICIES, alignment, assess_rejection, has_locality
-
-__all__ = ["alignment", "assess_pod", "assess_rejection", "granted_rails"]
+from trainready.rules.topology import STRICT_POLICIES, has_locality
 
 LOW_MEMLOCK_BYTES = 2**30
 _SHORTAGES = frozenset(
