@@ -12,6 +12,7 @@ from typer.testing import CliRunner
 
 from e2e.api import OUR_PODS
 from e2e.lab import PATIENCE, fault, gpu
+from tests.diagnose.outputs import diagnose
 from trainready.cli import app
 
 SLOW_LINK, SLOW_NIC = gpu(0), gpu(2)
@@ -116,8 +117,8 @@ def test_from_the_page_to_the_cable(lab, tmp_path, monkeypatch):
     trials = lab.reports("h100")[SLOW_NIC]["trials"]
     assert lab.kubectl("cordon", SLOW_NIC).returncode == 0
     log = repeat_by_hand(lab, SLOW_NIC)
-    rails = {int(r): float(f) for r, f in re.findall(r"\[rail/(\d) 1\] # Avg bus bandwidth +: ([\d.]+)", log)}
-    assert len(rails) == 8 and min(rails, key=rails.get) == 5, log[-2000:]
+    found = diagnose(log).cause.finding
+    assert (found.reason, found.node, found.rail, found.device) == ("BusBandwidthLow", SLOW_NIC, 5, "mlx5_9")
     assert lab.reports("h100")[SLOW_NIC]["trials"] == trials
     facts = json.loads(repeat_by_hand(lab, SLOW_LINK).splitlines()[-1])
     assert next(nic["gbps"] for nic in facts["nics"] if nic["name"] == "mlx5_4") == 100

@@ -54,3 +54,13 @@ def test_a_slow_rank_meets_its_nodes_report(reported, reasons, joined):
     findings = [cited.finding for cited in answer.findings]
     assert [(f.reason, f.node) for f in findings] == [(reason, "gpu-2") for reason in reasons]
     assert any(joined in f.message for f in findings)
+
+
+@pytest.mark.parametrize(("pod", "shown"), [("team/llm-1", True), ("team/other", False)])
+def test_a_warning_about_the_jobs_own_pod_is_shown(pod, shown):
+    warning = finding(Reason.NIC_MISALIGNED, "Far.", scope="Workload", severity="Warning", workloads=(pod,))
+    intake = Intake()
+    found = asyncio.run(collect(Cluster([]), "team", "llm", intake, None))
+    found.reports.append(("h100.gpu-1", "gpu-1", ReportStatus(findings=[warning.as_json()])))
+    answer = join(conclude(intake, Hints(), found.nodes, found.ranks), found)
+    assert ("NICMisaligned" in [cited.finding.reason for cited in answer.findings]) == shown

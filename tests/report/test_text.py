@@ -15,7 +15,7 @@ from trainready.api.spec import Fabric
 from trainready.api.status import GroupedFinding, Stage
 from trainready.controller.survey import take_survey
 from trainready.engine.stored import status_json
-from trainready.findings import REASONS, Reason, Scope
+from trainready.findings import REASONS, Reason, Scope, fix_of
 from trainready.kube import ApiError
 from trainready.kube.kinds import CHECKS, LEASES, NODES, PODS
 from trainready.report import gathering, terminal
@@ -23,7 +23,7 @@ from trainready.report.explain_text import explain_lines
 from trainready.report.fleet import NoAnswer
 from trainready.report.reading import read_checks, read_fleets
 from trainready.report.status_text import status_lines
-from trainready.report.words import fix_of, ranges
+from trainready.report.words import ranges
 from trainready.rig.task import Rig, Task
 
 

@@ -12,9 +12,9 @@ from rich.text import Text
 from trainready.api.report import Verdict
 from trainready.api.status import Run
 from trainready.cli.run_request import Result, Tell
-from trainready.findings import Finding, Scope, Severity
+from trainready.findings import Finding, Scope, Severity, fix_of
 from trainready.report.terminal import console, line, show, styled
-from trainready.report.words import activity, fix_of
+from trainready.report.words import activity
 
 
 def _doing(run: Run | None, ours: bool) -> tuple[str, str]:

@@ -11,7 +11,7 @@ from trainready.diagnose.citing import RING_TEST
 from trainready.diagnose.format import Context, Document, Hints
 from trainready.diagnose.intake import Intake
 from trainready.diagnose.nccl import rank_hosts
-from trainready.findings import REASONS, Reason, Scope, Severity, one_line
+from trainready.findings import REASONS, Finding, Reason, Scope, Severity, fix_of, one_line
 from trainready.rules.cited import Cited, Evidence
 
 MAX_EVIDENCE = 8
@@ -119,10 +119,12 @@ def conclude(
     by_judge: dict[Any, list[Document[Any]]] = defaultdict(list)
     for format_, document in intake.documents:
         by_judge[format_.judge].append(document)
+
+    def placed(found: Finding) -> Finding:
+        return found.but(node=nodes.get(found.node or "", found.node), fix=fix_of(found))
+
     findings = [
-        replace(
-            cited, finding=cited.finding.but(node=nodes.get(cited.finding.node or "", cited.finding.node))
-        )
+        replace(cited, finding=placed(cited.finding))
         for judge, theirs in by_judge.items()
         for cited in judge(theirs, context)
     ]

@@ -6,12 +6,13 @@ from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any
 
-from trainready.diagnose import hardware, manifests, nccl, perftest, probes, workload
+from trainready.diagnose import hardware, launcher, manifests, nccl, perftest, probes, workload
 from trainready.diagnose.format import Chunk, Document, Format, Reader, Unreadable
 from trainready.diagnose.sources import READ_ERRORS, Source, explain
 from trainready.diagnose.text import chunks, decode, unbroken
 
 FORMATS: Sequence[Format[Any]] = (
+    launcher.FORMAT,
     *nccl.FORMATS,
     perftest.FORMAT,
     *hardware.FORMATS,

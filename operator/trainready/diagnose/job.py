@@ -15,7 +15,7 @@ from trainready.diagnose.intake import Intake
 from trainready.diagnose.sources import Source
 from trainready.facts.jobs import read_job, runtime_name
 from trainready.facts.template import Template
-from trainready.findings import Finding, Reason, Severity, finding
+from trainready.findings import Finding, Reason, Scope, Severity, finding
 from trainready.kube import ApiError, Client, Json, Kind, kinds
 from trainready.rules.cited import Cited, Evidence
 from trainready.rules.evidence import counted, listed
@@ -43,6 +43,8 @@ _KINDS = (
 class Collected:
     nodes: dict[str, str] = field(default_factory=dict)
     """The node behind each pod's name and host name."""
+    pods: set[str] = field(default_factory=set)
+    """As NAMESPACE/NAME."""
     ranks: dict[int, str] = field(default_factory=dict)
     reports: list[tuple[str, str, ReportStatus]] = field(default_factory=list)
     """Each report's name, node and status."""
@@ -128,7 +130,7 @@ async def collect(
         map(_as_written, [body, *await _related(client, body, namespace)]), sort_keys=False
     )
     intake.read([Source(f"{body['kind'].lower()}/{name}", io.BytesIO(text.encode()))], keep)
-    collected = Collected()
+    collected = Collected(pods={f"{namespace}/{pod['metadata']['name']}" for pod in pods})
     placed = [pod for pod in pods if pod["spec"].get("nodeName")]
     claimed: list[int] = []
     for pod in placed:
@@ -211,8 +213,12 @@ def join(answer: Answer, collected: Collected) -> Answer:
     return answer.with_findings([*_reported(answer, collected), *collected.gaps])
 
 
+def _is_about(found: Finding, pods: set[str]) -> bool:
+    return found.scope is Scope.WORKLOAD and not pods.isdisjoint(found.workloads or ())
+
+
 def _reported(answer: Answer, collected: Collected) -> Iterator[Cited]:
-    """Every failure on the job's nodes, and for a node with a slow rank all that the operator knows."""
+    """Failures on the job's nodes, warnings about its pods, and all that is known of a slow rank's node."""
     suspects: dict[str, list[Cited]] = {}
     for cited in answer.findings:
         nodes = {answer.context.rank_hosts.get(rank) for rank in cited.ranks} | {cited.finding.node}
@@ -222,7 +228,9 @@ def _reported(answer: Answer, collected: Collected) -> Iterator[Cited]:
         where = Evidence(f"nodehealthreport/{name}", None, f"{node} is {status.verdict}")
         symptoms = suspects.get(node, [])
         reasons = listed(list(dict.fromkeys(cited.finding.reason for cited in symptoms)))
-        telling = [f for f in status.findings if f.fails or (symptoms and f.severity is Severity.WARNING)]
+        warnings = (f for f in status.findings if f.severity is Severity.WARNING)
+        telling = [f for f in status.findings if f.fails]
+        telling += [f for f in warnings if symptoms or _is_about(f, collected.pods)]
         for found in telling:
             fields = {key: getattr(found, key) for key in Finding.model_fields} | {"node": node}
             if symptoms:

@@ -1,6 +1,6 @@
 """The vocabulary of every answer: reasons, findings, and what a rule concluded."""
 
-from trainready.findings.finding import Assessment, Finding, Model, Text, finding, one_line
+from trainready.findings.finding import Assessment, Finding, Model, Text, finding, fix_of, one_line
 from trainready.findings.reasons import REASONS, Area, Reason, Scope, Severity, ladder_position
 
 __all__ = [
@@ -14,6 +14,7 @@ __all__ = [
     "Severity",
     "Text",
     "finding",
+    "fix_of",
     "ladder_position",
     "one_line",
 ]

@@ -1,5 +1,6 @@
 """A finding, and the assessment in which a rule returns its findings."""
 
+import re
 from dataclasses import dataclass
 from typing import Annotated, Any, Self
 
@@ -84,6 +85,12 @@ def finding(reason: Reason, message: str, **details: Any) -> Finding:
     defaults = REASONS[reason]
     fields = {"scope": defaults.scope, "severity": defaults.severity, "fix": defaults.fix} | details
     return Finding(reason=reason, message=message, **fields)
+
+
+def fix_of(found: Finding) -> str:
+    """With the device in its commands, if it concerns one and the name is safe to paste into a shell."""
+    named = re.fullmatch(r"\w[\w.:-]*", found.device or "", re.ASCII)
+    return found.fix.replace("-d DEVICE", f"-d {named[0]}") if named else found.fix
 
 
 @dataclass(frozen=True)

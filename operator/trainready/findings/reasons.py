@@ -286,8 +286,7 @@ REASONS: dict[Reason, Defaults] = {
     ),
     Reason.SHARED_FAULT: _failure(
         None, Scope.CONFIG,
-        "Look for what these nodes share: a driver, image, kernel setting, switch or threshold. No taint "
-        "changes meanwhile."
+        "Look for what these nodes share: a driver, image, kernel setting, switch or threshold."
     ),
     Reason.MPI_OPERATOR_MISSING: _failure(
         None, Scope.CONFIG,

@@ -7,7 +7,8 @@ from statistics import median
 
 from trainready.findings import Scope, Severity
 from trainready.report.fleet import Cause, Fleet, Row
-from trainready.report.words import plural, ranges
+from trainready.report.words import ranges
+from trainready.rules.evidence import counted
 
 MAX_RAILS = 64
 WIDTH, HEIGHT = 1000, 190
@@ -49,7 +50,7 @@ def _cell(rows: list[Row], found: list[tuple[str, Cause]], rail: int | None) -> 
         reasons = ", ".join(dict.fromkeys(c.reason for _, c in worst))
         return Cell(kind, len(nodes), f"{reasons}: {ranges(nodes, 4)}", nodes[0])
     if unprobed := sum(not row.links_probed for row in rows):
-        return Cell("unknown", unprobed, f"{plural(unprobed, 'node')} not probed")
+        return Cell("unknown", unprobed, f"{counted(unprobed, 'node')} not probed")
     return Cell("ok" if rail is None or any(row.rails > rail for row in rows) else "none")
 
 

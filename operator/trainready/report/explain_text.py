@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from rich.text import Text
 
 from trainready.api.report import Verdict
+from trainready.findings import fix_of
 from trainready.report.gathering import Explanation
 from trainready.report.terminal import command, heading, line, styled, table
 from trainready.report.trials import TrialStep
-from trainready.report.words import absolute, bandwidth, fix_of, ranges, relative
+from trainready.report.words import absolute, bandwidth, ranges, relative
 
 MAX_TRIES = 4
 

@@ -8,7 +8,8 @@ from trainready.api.trial import Purpose
 from trainready.findings import Reason, Scope
 from trainready.report.fleet import Row
 from trainready.report.trials import TrialStep
-from trainready.report.words import plural, ranges
+from trainready.report.words import ranges
+from trainready.rules.evidence import counted
 from trainready.rules.trials import rate
 
 OWN_PART = (Reason.NODE_BANDWIDTH_LOW, Reason.GDR_OFF, Reason.SOCKET_FALLBACK)
@@ -21,7 +22,7 @@ def _shared_network(first: NodeFinding, status: CheckStatus) -> str:
     if count < 2 or not first.block:
         return "The fault is in the network that it shares with other nodes, so this node is not blamed."
     return (
-        f"{plural(count, 'node')} in {first.block} have this finding, which points at the network that they "
+        f"{counted(count, 'node')} in {first.block} have this finding, which points at the network that they "
         "share. This node is not blamed."
     )
 
@@ -48,7 +49,7 @@ def _rails(first: NodeFinding, report: ReportStatus) -> Iterator[str]:
     if named and alone and named < min(alone.values()):
         yield (
             f"Tried one at a time, rail {first.rail} reached {rate(named)}, and "
-            f"{plural(len(alone), 'other rail')} {rate(min(alone.values()))} or more."
+            f"{counted(len(alone), 'other rail')} {rate(min(alone.values()))} or more."
         )
 
 
@@ -78,4 +79,4 @@ def grounds(
     if report.backoff.failures > 1:
         yield f"It has not passed in {report.backoff.failures} runs in a row."
     if report.backoff.relapses:
-        yield f"It failed again soon after a pass, {plural(report.backoff.relapses, 'time')}."
+        yield f"It failed again soon after a pass, {counted(report.backoff.relapses, 'time')}."

@@ -12,8 +12,9 @@ from trainready.api.units import Time
 from trainready.facts.host import HostFacts
 from trainready.facts.pci import remoteness
 from trainready.findings import REASONS, Area, Model, Reason, Severity
-from trainready.report.words import bandwidth, plural
+from trainready.report.words import bandwidth
 from trainready.rules.baseline import Baseline, place
+from trainready.rules.evidence import counted
 
 
 class Outcome(StrEnum):
@@ -75,12 +76,12 @@ def _hardware(report: ReportStatus, host: HostFacts, usual: Baseline, fixed: Thr
         return _joined([f"{count} links a GPU" if count else None, figure])
 
     def ports(count: int | None, at: str | None) -> str | None:
-        return _joined([plural(count, "NIC"), at], " at ") if count else None
+        return _joined([counted(count, "NIC"), at], " at ") if count else None
 
     return {
         "GPUs": (
-            plural(len(host.gpus), "GPU") if host.gpus else None,
-            plural(usual.gpus, "GPU") if usual.gpus else None,
+            counted(len(host.gpus), "GPU") if host.gpus else None,
+            counted(usual.gpus, "GPU") if usual.gpus else None,
         ),
         "NVLink": (
             nvlink(links, bandwidth(figures.node_bus_bandwidth)),
@@ -103,7 +104,7 @@ def _under_test(report: ReportStatus, usual: Baseline) -> dict[str, _Sight]:
     transport = next((trial.transport for trial in reversed(report.trials) if trial.transport), None)
     gdr = next((trial.gdr for trial in reversed(report.trials) if trial.gdr is not None), None)
     return {
-        "Pod spec": (f"opens {plural(len(granted), 'NIC')}" if tried else None, "all it asks for"),
+        "Pod spec": (f"opens {counted(len(granted), 'NIC')}" if tried else None, "all it asks for"),
         "Alignment": (far and f"GPU to NIC: {far}", near),
         "Transport": (transport and f"NET/{transport}", "an RDMA network"),
         "GDR": (None if gdr is None else "GDRDMA" if gdr else "no GDRDMA", "GDRDMA"),

@@ -7,10 +7,11 @@ from importlib.metadata import version
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from trainready.findings import Area, Severity, one_line
+from trainready.findings import Area, Severity, fix_of, one_line
 from trainready.report import charts, words
 from trainready.report.case import Case
 from trainready.report.fleet import Cause, Fleet
+from trainready.rules.evidence import counted
 
 _AREAS = {
     Area.GPUS: "GPUs and NVLink",
@@ -58,9 +59,9 @@ def page(fleet: Fleet, cases: Sequence[Case]) -> str:
     )
     environment.filters |= {
         "rate": words.bandwidth,
-        "fix": words.fix_of,
+        "fix": fix_of,
         "time": words.absolute,
-        "plural": words.plural,
+        "counted": counted,
         "ranges": words.ranges,
         "doing": words.doing,
         "code": _with_code,

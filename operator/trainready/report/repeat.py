@@ -2,12 +2,13 @@
 
 import hashlib
 from dataclasses import dataclass
+from functools import cached_property
 
 from trainready.api.report import ReportStatus
 from trainready.api.status import Stage
 from trainready.api.trial import Purpose
 from trainready.engine.pools import Pool
-from trainready.findings import Model, Reason, Severity
+from trainready.findings import Model, Severity
 from trainready.report.case import Case
 from trainready.report.grounds import OWN_PART
 from trainready.report.manifests import for_kubectl
@@ -22,15 +23,14 @@ from trainready.rules.floors import derive_floors
 _CORDONED = {"key": "node.kubernetes.io/unschedulable", "operator": "Exists"}
 # Long enough for a job that is created with the probe to start and load the links.
 _WINDOW_UNDER_LOAD = "3m"
-_FIGURES = "grep -E 'Avg bus|NCCL WARN|exit [1-9]'"
-_TRANSPORT = "grep -m 20 'via NET'"
+_DIAGNOSE = "trainready diagnose"
 
 
 @dataclass(frozen=True)
 class _ByHand(Task):
     """With no check label, plan or owner, so the operator takes it for anyone's pod and leaves it alone."""
 
-    @property
+    @cached_property
     def name(self) -> str:
         digest = hashlib.sha256(repr((self.check, self.stage, self.nodes)).encode()).hexdigest()
         return f"by-hand-{digest[:8]}"
@@ -93,7 +93,7 @@ def repeat(case: Case, report: ReportStatus, pool: Pool) -> Repeat:
     def task(stage: Stage, *nodes: str) -> Task:
         return _ByHand(case.check, "", "", stage, nodes)
 
-    def probe(pod: Json, digest: str = "trainready diagnose") -> tuple[Json, str, str]:
+    def probe(pod: Json, digest: str = _DIAGNOSE) -> tuple[Json, str, str]:
         pod["spec"]["tolerations"].append(_CORDONED)
         return pod, f"{kubectl} logs {pod['metadata']['name']}", digest
 
@@ -109,9 +109,8 @@ def repeat(case: Case, report: ReportStatus, pool: Pool) -> Repeat:
         for replicas in job["spec"]["mpiReplicaSpecs"].values():
             replicas["template"]["spec"]["tolerations"].append(_CORDONED)
         launcher = f"{TASK_LABEL}={job['metadata']['name']},{ROLE_LABEL}=launcher"
-        transport = any(found.reason in (Reason.GDR_OFF, Reason.SOCKET_FALLBACK) for found in case.findings)
         what = f"the NCCL test on {ranges(plan.nodes)}"
-        parts = [(job, f"{kubectl} logs --tail=-1 -l {launcher}", _TRANSPORT if transport else _FIGURES)]
+        parts = [(job, f"{kubectl} logs --tail=-1 -l {launcher}", _DIAGNOSE)]
         if stage is Stage.COUNTERS:
             what += ", while the host probe watches the counters"
             watching = spec.but(host_probe=spec.host_probe.but(window=_WINDOW_UNDER_LOAD))

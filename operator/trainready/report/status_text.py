@@ -7,10 +7,11 @@ from itertools import groupby
 from rich.text import Text
 
 from trainready.api.report import Verdict
-from trainready.findings import Severity
+from trainready.findings import Severity, fix_of
 from trainready.report.fleet import Cause, Fleet, Row
 from trainready.report.terminal import Piece, command, heading, line, styled
-from trainready.report.words import doing, fix_of, plural, ranges, relative, span
+from trainready.report.words import doing, ranges, relative, span
+from trainready.rules.evidence import counted
 
 MAX_BLOCKS = 16
 MAX_GLYPHS = 64
@@ -25,11 +26,11 @@ def _summary(fleet: Fleet) -> Iterator[Text]:
     yield line((fleet.check, "bold"), ": ", styled(fleet.answer), why, f". {ready.message}" if ready else "")
     for caveat in fleet.caveats:
         yield line("  ", styled(caveat, "Warning"))
-    tested = f"{fleet.tested:,} of {plural(counts.selected, 'node')} tested within {fleet.max_age}"
+    tested = f"{fleet.tested:,} of {counted(counts.selected, 'node')} tested within {fleet.max_age}"
     yield line(f"  Coverage  {tested}; {counts.tainted:,} tainted")
     if last:
         took = span((last.completion_time - last.start_time).total_seconds())
-        jobs = f"{plural(last.mpi_jobs, 'MPIJob')} in {plural(last.rounds, 'round')}"
+        jobs = f"{counted(last.mpi_jobs, 'MPIJob')} in {counted(last.rounds, 'round')}"
         kind = "" if fleet.last_run_was_full else ", on some nodes"
         yield line(f"  Last run  {relative(last.completion_time, fleet.time)}{kind}; took {took}, {jobs}")
         if kind and fleet.last_full_run_time:
@@ -75,7 +76,7 @@ def _map(fleet: Fleet) -> Iterator[Text]:
     if hidden:
         states = Counter(row.state for _, rows in hidden for row in rows)
         counts = ", ".join(f"{states[state]:,} {state.lower()}" for state in reversed(order) if states[state])
-        yield line(f"  {plural(len(hidden), 'more block' if blocks else 'block')}: {counts}")
+        yield line(f"  {counted(len(hidden), 'more block' if blocks else 'block')}: {counts}")
 
 
 def _cause(cause: Cause, rows: Mapping[str, Row]) -> Iterator[Text]:
@@ -83,7 +84,7 @@ def _cause(cause: Cause, rows: Mapping[str, Row]) -> Iterator[Text]:
     if cause.nodes:
         tainted = sum(bool(rows[name].taints) for name in cause.nodes)
         released = sum(rows[name].overruled and not rows[name].taints for name in cause.nodes)
-        place += [plural(len(cause.nodes), "node"), f"{tainted:,} tainted"]
+        place += [counted(len(cause.nodes), "node"), f"{tainted:,} tainted"]
         place += [f"{released:,} released by hand"] * bool(released)
     kind = f" ({cause.severity}, {cause.scope})"
     where = ", ".join(filter(None, place))
@@ -114,7 +115,7 @@ def status_lines(fleet: Fleet, flags: str = "") -> Iterator[Text]:
         yield from _cause(cause, rows)
     if rest := Counter(cause.reason for cause in causes[MAX_CAUSES:]):
         reasons = ", ".join(f"{reason} ({count})" for reason, count in rest.items())
-        yield line(f"  {plural(rest.total(), 'more cause')}, which -o json lists: {reasons}")
+        yield line(f"  {counted(rest.total(), 'more cause')}, which -o json lists: {reasons}")
     if node := next((cause.nodes[0] for cause in causes if cause.nodes), None):
         yield from heading("See the evidence")
         yield command(f"trainready explain {node} --check {fleet.check}{flags}")

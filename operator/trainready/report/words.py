@@ -6,11 +6,9 @@ from datetime import UTC, datetime
 from itertools import groupby
 
 from trainready.api.status import Run, Stage
-from trainready.findings import Finding
 from trainready.rules.trials import rate
 
 _NUMBERED = re.compile(r"(.*?)([0-9]{1,18})")
-_DEVICE = re.compile(r"\w[\w.:-]*", re.ASCII)
 _DOING = {
     Stage.HOST_PROBE: "probing hosts",
     Stage.POD_PROBE: "probing pods",
@@ -20,18 +18,8 @@ _DOING = {
 }
 
 
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def bandwidth(figure: float | None, lead: str = "") -> str | None:
     return None if figure is None else lead + rate(figure)
-
-
-def fix_of(found: Finding) -> str:
-    """With the device in its commands, if it concerns one and the name is safe to paste into a shell."""
-    named = _DEVICE.fullmatch(found.device or "")
-    return found.fix.replace("-d DEVICE", f"-d {named[0]}") if named else found.fix
 
 
 def span(seconds: float) -> str:

@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from trainready.api import names
@@ -55,7 +56,7 @@ class Task:
     def holds_gpus(self) -> bool:
         return self.is_job or self.stage is Stage.POD_PROBE
 
-    @property
+    @cached_property
     def name(self) -> str:
         """The same task always has the same name, so creating it twice is harmless."""
         identity = [self.check_uid, self.run, self.stage, self.round, self.attempt, self.nodes]

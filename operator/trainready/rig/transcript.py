@@ -17,7 +17,7 @@ MAX_MEMBERS_KEPT = 64
 MAX_LOG_LINES = 5
 MAX_LINE_BYTES = 220
 
-_LINE = re.compile(r"\[(\S+) (\d+)\] (.*)")
+LABELLED_LINE = re.compile(r"\[(\S+) (\d+)\] (.*)")
 _WORKER = re.compile(r"worker (\S+) hostname=(\S+)")
 _TIMED_OUT = 110
 # What mpirun and the loader say when a test never started. That is the rig's failure, not a node's.
@@ -38,7 +38,7 @@ class _Try:
 def _split(log: str) -> dict[str, list[_Try]]:
     steps: dict[str, dict[str, _Try]] = defaultdict(lambda: defaultdict(_Try))
     for line in log.splitlines():
-        if match := _LINE.match(line):
+        if match := LABELLED_LINE.match(line):
             label, number, text = match.groups()
             if re.fullmatch(r"exit \d{1,3}", text):
                 steps[label][number].status = int(text[5:])

@@ -23,7 +23,7 @@ def listed(items: Sequence[object], limit: int = 6) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}" + "s" * (count != 1)
+    return f"{count:,} {noun}" + "s" * (count != 1)
 
 
 def link_rate(gbps: float) -> str:

@@ -166,10 +166,10 @@ def _degraded(name: str, rail: int | None, hop: Hop) -> Finding:
 
 
 def _about(reason: Reason, nics: list[tuple[int, Nic]], what: str, **details: str) -> Finding:
-    """One finding for a setting, however many NICs share it."""
+    """One finding for a setting, however many NICs share it. Only that of one NIC has a rail."""
     rail, first = nics[0]
     message = f"{listed([nic.name for _, nic in nics])}: {what}."
-    return finding(reason, message, device=first.name, rail=rail, **details)
+    return finding(reason, message, device=first.name, rail=rail if len(nics) == 1 else None, **details)
 
 
 def _dcqcn(nics: list[tuple[int, Nic]], baseline: Baseline) -> Iterator[Finding]:
