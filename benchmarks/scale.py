@@ -58,10 +58,12 @@ def measure(lab: Lab, nodes: int, qps: float | None, profile: Path | None) -> di
     lab.create(hostProbe={"interval": "12h"})
     status = lab.wait("a verdict", lambda: (s := lab.status()).get("lastRun") and s, seconds=6 * 3600, poll=1)
     seconds, cpu, made = time.monotonic() - started, cpu_seconds(pid) - at_start, requests(lab)
+    tainted, faulty = set(lab.taints()), {found["node"] for found in bad}
     result = {
         "nodes": nodes,
         "healthy": status["nodes"]["healthy"],
-        "bad nodes tainted": f"{status['nodes']['tainted']} of {len(bad)}",
+        "bad nodes tainted": f"{len(tainted & faulty)} of {len(faulty)}",
+        "healthy nodes tainted": len(tainted - faulty),
         "rounds": status["lastRun"]["rounds"],
         "MPIJobs": status["lastRun"]["mpiJobs"],
         "seconds to verdict": round(seconds),

@@ -17,7 +17,7 @@ from trainready.engine.trials import STRIKE_RUNS
 from trainready.facts.layout import Layout, Rail
 from trainready.rig.steps import TRIES_AFTER_A_FAILURE
 from trainready.rules.floors import READINGS_FOR_A_MEDIAN, derive_floors
-from trainready.rules.trials import levels, looped, slow_rails, tally
+from trainready.rules.trials import levels, loop_tries, looped, slow_rails, tally
 from trainready.search import Cause
 
 LAYOUT = Layout(
@@ -93,6 +93,7 @@ def judge(job, floors):
         *tally(job.tries, floor),
         slow_rails=slow_rails(job.rails),
         looped=looped(job.loopbacks, floors.rail) if job.loopbacks else {},
+        loop_tries=loop_tries(job.loopbacks, floors.rail) if job.loopbacks else {},
         level=level,
         slow_level=slow_level,
     )

@@ -61,3 +61,60 @@ def test_a_standing_conviction_needs_no_new_controls():
     first, second = check.run(), check.run()
     assert first.convicted == second.convicted == {"gpu-0000"}
     assert controls(first) and not controls(second)
+
+
+def after_a_clean_run(world, **options):
+    check = Check(world, **options)
+    check.run()
+    return check
+
+
+@pytest.mark.parametrize("fault", [Fault(0.5, (3,)), HANG], ids=["slow", "dead"])
+def test_without_labels_a_retest_of_one_node_does_not_blame_it_for_its_switch(fault):
+    for seed in seeds(15):
+        check = after_a_clean_run(World.of(64, 8, seed=seed, labels=False))
+        check.world.bad_switches["block-0"] = fault
+        outcome = check.run(["gpu-0000"])
+        assert not outcome.convicted and "gpu-0000" in outcome.named(), seed
+
+
+@pytest.mark.parametrize(("busy", "subjects"), [(17, None), (0, ["gpu-0000"])], ids=["busy fleet", "retests"])
+def test_without_labels_a_wavering_node_is_convicted_in_the_end(busy, subjects):
+    for seed in seeds(5):
+        check = after_a_clean_run(World.of(32, 8, seed=seed, labels=False))
+        check.busy = set(check.world.names[32 - busy :])
+        check.world.bad_nodes["gpu-0000"] = Fault(0.5, (3,), chance=0.5)
+        assert any(check.run(subjects).convicted == {"gpu-0000"} for _ in range(15)), seed
+
+
+def test_a_nodes_only_idle_mate_runs_its_control_with_another_block():
+    for seed in seeds(8):
+        check = after_a_clean_run(World.with_blocks([8, 8], seed=seed))
+        check.busy = set(check.world.names[2:8])
+        check.world.bad_nodes["gpu-0000"] = Fault(0.75, (3,))
+        assert check.run().convicted == {"gpu-0000"}, seed
+
+
+@pytest.mark.parametrize("fault", [Fault(0.5, (3,)), HANG], ids=["slow", "hang"])
+@pytest.mark.parametrize(("blocks", "labels"), [([8] * 4, False), ([8] * 4, True), ([2] * 8, True)])
+def test_colliding_flows_seldom_shield_a_bad_node(blocks, labels, fault):
+    found = 0
+    for seed in seeds(10):
+        world = World.with_blocks(blocks, seed=seed, labels=labels, bad_nodes={"gpu-0000": fault})
+        world.bad_uplinks = dict.fromkeys(world.blocks, Fault(0.5, chance=0.25))
+        convicted = Check(world).run().convicted
+        assert convicted <= {"gpu-0000"}, seed
+        found += len(convicted)
+    assert found >= 0.8 * len(seeds(10))
+
+
+def test_a_slow_node_in_an_oversubscribed_block_of_two_is_convicted():
+    for seed in seeds(8):
+        world = World.of(8, 2, seed=seed, uplink_share=0.5, bad_nodes={"gpu-0000": Fault(0.5, (3,))})
+        assert Check(world, uplink_percent=50).run().convicted == {"gpu-0000"}, seed
+
+
+def test_a_mildly_slow_node_among_three_without_labels_is_convicted():
+    for seed in seeds(8):
+        world = World.of(3, seed=seed, labels=False, bad_nodes={"gpu-0000": Fault(0.75, (3,))})
+        assert Check(world).run().convicted == {"gpu-0000"}, seed

@@ -254,8 +254,9 @@ def test_a_partial_run_convicts_with_helpers_and_releases_after_repair(labels):
         subjects = set(world.spoil(1 + seed % 2, world.slow_nic).bad_nodes)
         outcome = check.run(subjects)
         assert outcome.convicted == outcome.named() == subjects, seed
-        assert outcome.tests <= 16 * len(subjects), seed
-        assert check.run(subjects).convicted == subjects, seed
+        assert outcome.tests <= 16 * len(subjects) + (0 if labels else 48), seed
+        again = check.run(subjects)
+        assert again.convicted == subjects and again.tests <= 16 * len(subjects), seed
         world.bad_nodes = {}
         assert check.run(subjects).healthy >= subjects, seed
 

@@ -61,8 +61,9 @@ def _findings(trials: Trials, blame: Blame) -> Iterator[tuple[str, NodeFinding]]
 def _doubt(trials: Trials, blame: Blame) -> str:
     if blame.in_company:
         return "rings without it fail at times too"
-    lacking = "too few idle partners" if blame.blocks or len(trials.subjects) < 3 else "no block labels"
-    return f"{lacking} to tell"
+    if blame.blocks:
+        return f"too few good, idle partners in {blame.blocks[0]} to tell"
+    return "too few idle partners to tell" if len(trials.measured) < 3 else "no block labels to tell"
 
 
 def _symptom(blame: Blame, figure: float | None, floor: str) -> str:

@@ -17,7 +17,7 @@ from trainready.facts.layout import Rail
 from trainready.findings import Assessment, Reason
 from trainready.rig.steps import Plan, separable
 from trainready.rules.floors import READINGS_FOR_A_MEDIAN, Floors, derive_floors
-from trainready.rules.trials import assess_trials, levels, looped, slow_rails, tally
+from trainready.rules.trials import assess_trials, levels, loop_tries, looped, slow_rails, tally
 
 STRIKE_RUNS = 10
 CONVICTIONS = frozenset({Reason.BUS_BANDWIDTH_LOW, Reason.NCCL_FAILED})
@@ -189,6 +189,7 @@ class Trials:
         readings, floor, full_floor = self.worst_step(trial)
         good, slow, crashes = tally(readings, floor)
         level, slow_level = levels(readings, floor, full_floor)
+        loopbacks = {name: own.loopback for name, own in members.items() if own.loopback}
         return search.Result(
             round=trial.round,
             purpose=trial.purpose,
@@ -197,7 +198,8 @@ class Trials:
             slow=slow,
             crashes=crashes,
             slow_rails=slow_rails({rail.rail: rail.bus_bandwidth or 0.0 for rail in trial.rails}),
-            looped=looped({n: t.loopback for n, t in members.items() if t.loopback}, self.floors.rail),
+            looped=looped(loopbacks, self.floors.rail),
+            loop_tries=loop_tries(loopbacks, self.floors.rail),
             unsettled=frozenset(
                 name
                 for name, own in members.items()

@@ -45,6 +45,12 @@ def looped(loopbacks: Mapping[str, Readings], floor: float) -> dict[str, bool]:
     return {name: passes(readings) for name, readings in loopbacks.items()}
 
 
+def loop_tries(loopbacks: Mapping[str, Readings], floor: float) -> dict[str, tuple[int, int, int]]:
+    """Each node's tally. A try that is far behind the job's fastest is slow, even above the floor."""
+    fastest = max((readings.best or 0 for readings in loopbacks.values()), default=0)
+    return {name: tally(readings, max(floor, OF_MEDIAN * fastest)) for name, readings in loopbacks.items()}
+
+
 def levels(readings: Readings, floor: float, full_floor: float) -> tuple[float | None, float | None]:
     """The best try, and the best of those under `floor`, as multiples of `full_floor`."""
     slow = max((figure for figure in readings.bus_bandwidth if figure < floor), default=None)

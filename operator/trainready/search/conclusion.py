@@ -47,28 +47,25 @@ def _node_blames(evidence: Evidence, suspects: Sequence[str]) -> Iterator[Blame]
     yield from switches
     behind_a_switch = {name for blame in switches for name in blame.nodes}
     sizes = Counter(member.block for member in evidence.fleet.members.values())
-    passing = {evidence.block(name) for name in evidence.cleared}
+    cleared = Counter(map(evidence.block, evidence.cleared))
     controls = Controls(evidence)
 
     def cause_of(name: str, accusations: Sequence[Result]) -> Cause | None:
         block, fails_alone = evidence.block(name), evidence.looped(name) is False
         # Failing by itself stands in for a partner, but only where there was none to be had.
-        if not evidence.enough(name) and not (fails_alone and len(accusations) >= len(evidence.cleared)):
-            return None
-        if block is not None and sizes[block] == 1:
-            return Cause.LONE_NODE if fails_alone else None
-        at_home = sum(map(evidence.is_local, accusations))
-        if len(_unsteady_mates(evidence, name)) > at_home or not controls.single_out(name):
-            return None
-        if at_home:
-            return Cause.NODE
-        # With no good node in its block, a slow switch there would look just the same.
-        if block is not None and block not in passing:
+        partners = cleared[block] if block and evidence.fleet.oversubscribed else len(evidence.cleared)
+        if not evidence.enough(name) and not (fails_alone and len(accusations) >= partners):
             return None
         # Only the loopback tells a NIC from an uplink. A pod with one GPU has none, and goes by the rail.
         steady = not evidence.wavering and not any(result.good for result in accusations)
-        by_rail = evidence.looped(name) is None and steady and steady_rails(accusations)
-        return Cause.NODE if fails_alone or by_rail else None
+        no_uplink = fails_alone or (evidence.looped(name) is None and steady and steady_rails(accusations))
+        if block is not None and sizes[block] == 1:
+            return Cause.LONE_NODE if no_uplink else None
+        at_home = sum(map(evidence.is_local, accusations))
+        if len(_unsteady_mates(evidence, name)) > at_home or not controls.single_out(name):
+            return None
+        # With no good node in its block, a slow switch there would look just the same.
+        return Cause.NODE if at_home or (no_uplink and (block is None or cleared[block])) else None
 
     causes = {n: c for n, found in accused.items() if n not in behind_a_switch and (c := cause_of(n, found))}
     for name in suspects:

@@ -6,6 +6,7 @@ looks guilty. So a node must fail more often than its controls do, by more than 
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from math import comb, isclose
 from typing import NamedTuple
 
@@ -27,18 +28,27 @@ class Tries(NamedTuple):
     bad: int
 
 
-def _tries(results: Iterable[Result]) -> Tries:
-    good = bad = 0
-    for result in results:
-        good, bad = good + result.good, bad + result.bad
-    return Tries(good, bad)
+class Sweep(NamedTuple):
+    nodes: set[str]
+    stress: bool
 
 
-def _own_tries(accusations: Sequence[Result]) -> Tries:
-    tries = _tries(accusations)
-    if tries.good:
+Tally = tuple[int, int, int]
+"""Good, slow and crashed tries."""
+
+
+def _rings(results: Iterable[Result]) -> list[Tally]:
+    return [(result.good, result.slow, result.crashes) for result in results]
+
+
+def _tries(tallies: Sequence[Tally]) -> Tries:
+    return Tries(sum(good for good, _, _ in tallies), sum(slow + crashes for _, slow, crashes in tallies))
+
+
+def _own_tries(tallies: Sequence[Tally]) -> Tries:
+    if (tries := _tries(tallies)).good:
         return tries
-    return Tries(0, sum(result.slow + TRIES_PER_STEADY_CRASH * result.crashes for result in accusations))
+    return Tries(0, sum(slow + TRIES_PER_STEADY_CRASH * crashes for _, slow, crashes in tallies))
 
 
 def by_chance(own: Tries, control: Tries) -> float:
@@ -58,50 +68,52 @@ class Controls:
     def __init__(self, evidence: Evidence) -> None:
         self.evidence = evidence
         members = evidence.fleet.members
-        explains = {name for name in evidence.suspects() if not any(r.good for r in evidence.of[name])}
+        explains = {name for name in evidence.suspects() if self._steady(name)}
         explains |= {
             name
             for name in evidence.of.keys() - evidence.cleared
             if members[name].faulty or members[name].convicted
         }
-        # For nodes without a label, every ring may pass through their switch.
-        self._through: dict[str | None, list[Result]] = defaultdict(list)
+        # By block. Under None are all of them, since any may pass through an unlabelled node's switch.
+        self._rings: dict[str | None, list[Result]] = defaultdict(list)
+        self._loops: dict[str | None, list[tuple[str, Tally]]] = defaultdict(list)
         for result in evidence.results:
             if len(result.members) > 1 and explains.isdisjoint(result.members):
                 for block in (None, *evidence.blocks(result)):
-                    self._through[block].append(result)
-        self._wavering = [
-            result
-            for result in self._through[None]
-            if result.mixed and (evidence.telling(result) or not all(result.looped.values()))
-        ]
+                    self._rings[block].append(result)
+            for name in result.loop_tries.keys() - explains:
+                for block in {None, evidence.block(name)}:
+                    self._loops[block].append((name, result.loop_tries[name]))
+        self._wavering = [result for result in self._rings[None] if result.good and self._fails(result)]
         self._risk = RISK / max(LEAST_SHARES, len(self._wavering))
-        self.tried_at_length = {
-            name for result in self._through[None] if result.tries >= LONG_TRIES for name in result.members
-        }
+
+    def _fails(self, result: Result) -> bool:
+        return self.evidence.telling(result) or not all(result.looped.values())
+
+    def _steady(self, name: str) -> bool:
+        """Whether it has had no good try, but for those that a lowered floor let through."""
+        return not any(result.good and not result.lenient for result in self.evidence.of[name])
 
     def _comparisons(self, name: str) -> list[tuple[Tries, Tries]]:
-        """Its tries beside its controls': all of them, and those that no uplink can have spoiled."""
-        evidence = self.evidence
+        """Its tries beside its controls': all rings, those inside its block, and those with the loopbacks."""
+        evidence, block = self.evidence, self.evidence.block(name)
         own = evidence.accusations(name)
-        others = [result for result in self._through[evidence.block(name)] if name not in result.members]
-        comparisons = [(_own_tries(own), _tries(others))]
-        if at_home := list(filter(evidence.is_local, own)):
-            comparisons.append((_own_tries(at_home), _tries(filter(evidence.is_local, others))))
-        return comparisons
-
-    def _stands_out(self, name: str) -> bool:
-        return any(by_chance(own, control) <= self._risk for own, control in self._comparisons(name))
-
-    def _scarce(self, name: str) -> bool:
-        """Too few to tell, as in a fleet of two."""
-        return self._comparisons(name)[-1][1].good < LONG_TRIES
+        # A ring that passed by a lowered floor would have passed through a slow switch too.
+        blind = block is not None and evidence.fleet.oversubscribed
+        others = [r for r in self._rings[block] if name not in r.members and not (blind and r.lenient)]
+        at_home, others_at_home = (_rings(filter(evidence.is_local, results)) for results in (own, others))
+        sides = [(_rings(own), _rings(others)), (at_home, others_at_home)]
+        if evidence.looped(name) is False:
+            loops = [result.loop_tries[name] for result in own if name in result.loop_tries]
+            others_loops = [tally for other, tally in self._loops[block] if other != name]
+            sides.append((_rings(own) + loops, others_at_home + others_loops))
+        return [(_own_tries(mine), _tries(theirs)) for mine, theirs in sides if mine]
 
     def pairs_wanted(self, name: str) -> int:
         """How many long pairs would have to pass for it to stand out. 0 if no number would do."""
         coming = 0 if self.evidence.enough(name) else LONG_TRIES
         comparisons = self._comparisons(name)
-        if sum(comparisons[-1][1]) >= ENOUGH_CONTROL_TRIES:
+        if min(sum(control) for _, control in comparisons) >= ENOUGH_CONTROL_TRIES:
             return 0
         for pairs in range(MOST_CONTROL_PAIRS + 1):
             for own, control in comparisons:
@@ -111,32 +123,56 @@ class Controls:
         return 0
 
     def has_company(self, name: str) -> bool:
-        """Whether a ring without it wavers: through its block, or without labels, with the same symptom."""
+        """Whether rings through its block waver without it. Without labels: whether good nodes fail alike."""
         evidence = self.evidence
-        others = [result for result in self._wavering if name not in result.members]
         if block := evidence.block(name):
-            return any(block in evidence.blocks(result) for result in others)
+            return any(block in evidence.blocks(r) and name not in r.members for r in self._wavering)
+        others = [
+            result for result in self._rings[None] if name not in result.members and self._fails(result)
+        ]
+        others += [
+            result
+            for result in evidence.pairs(name)
+            if (partner := result.partner_of(name)) in evidence.cleared
+            and result.looped.get(partner) is False
+        ]
+        if self._steady(name) and evidence.looped(name) is False:
+            # Rings whose members loop well waver between the blocks, which does not explain this node.
+            others = [result for result in others if not all(result.looped.values())]
         own = evidence.accusations(name)
         rails = set(common_rails(own))
         on_its_rails = (r for r in others if not (rails and r.slow_rails and rails.isdisjoint(r.slow_rails)))
         return any(_fail_alike(mine, other) for other in on_its_rails for mine in own)
 
-    def needs_a_sweep(self, name: str) -> bool:
-        """Without labels, only trying every node at length shows whether a wavering one has switch mates."""
-        evidence = self.evidence
-        return evidence.block(name) is None and any(result.good for result in evidence.of[name])
+    @cached_property
+    def _idle(self) -> list[str]:
+        members = self.evidence.fleet.members.values()
+        return [member.name for member in members if member.available and self.evidence.trusted(member.name)]
+
+    @cached_property
+    def _untried(self) -> set[str]:
+        return {name for name in self._idle if name not in self.evidence.of}
+
+    @cached_property
+    def _untried_at_length(self) -> set[str]:
+        long = (
+            result for result in self.evidence.results if result.tries >= LONG_TRIES or result.crashes > 1
+        )
+        return set(self._idle).difference(*(result.members for result in long))
+
+    def sweep_for(self, name: str) -> Sweep | None:
+        """Without labels any idle node may share its switch, so each is tried: at length, if it wavers."""
+        if self.evidence.block(name) is not None:
+            return None
+        steady = self._steady(name)
+        left = self._untried if steady else self._untried_at_length
+        return Sweep(left, stress=not steady) if len(left) > max(1, len(self._idle) // 10) else None
 
     def single_out(self, name: str) -> bool:
         """Whether the controls leave only this node as the cause of its accusations."""
         evidence = self.evidence
         if evidence.fleet.members[name].convicted:
             return True
-        if evidence.block(name) is None and self.has_company(name):
+        if evidence.block(name) is None and (self.has_company(name) or self.sweep_for(name)):
             return False
-        if self.needs_a_sweep(name) and len(self.tried_at_length) * 2 <= len(evidence.fleet.members):
-            return False
-        if self._stands_out(name):
-            return True
-        # Where no more controls were to be had, a steady failure of its own loopback must do.
-        steady = not any(result.good for result in evidence.of[name]) and evidence.looped(name) is False
-        return steady and self._scarce(name) and not self.has_company(name)
+        return any(by_chance(own, control) <= self._risk for own, control in self._comparisons(name))

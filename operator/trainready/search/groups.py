@@ -4,6 +4,7 @@ import heapq
 import random
 from collections import Counter, defaultdict, deque
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from itertools import islice, zip_longest
 
 from trainready.api.trial import Purpose
@@ -59,6 +60,11 @@ def screening_groups(
     return [Group(Purpose.SCREEN, ring) for ring in rings if len(ring) > 1]
 
 
+def _good_nodes_in(evidence: Evidence, block: str | None) -> int:
+    mates = (member for member in evidence.fleet.members.values() if member.block == block)
+    return sum(member.available and evidence.trusted(member.name) for member in mates)
+
+
 def control_groups(
     evidence: Evidence,
     accused: Sequence[str],
@@ -72,13 +78,15 @@ def control_groups(
     """
     controls, members = Controls(evidence), evidence.fleet.members
     accused = [name for name in accused if members[name].subject and not members[name].convicted]
-    if evidence.fleet.mostly_tested and any(
-        controls.needs_a_sweep(name) and evidence.enough(name) and not controls.has_company(name)
-        for name in accused
-    ):
-        left = [name for name in free.get(None, ()) if name not in controls.tried_at_length]
-        if sweep := screening_groups({None: left}, evidence.fleet.group_size, across_blocks=False, rng=rng):
-            return [Group(Purpose.SCREEN, group.members, stress=True) for group in sweep]
+    for name in accused:
+        sweep = controls.sweep_for(name)
+        # A long sweep is dear, so it waits until nothing else stands in the way of a conviction.
+        if sweep and not controls.has_company(name) and (not sweep.stress or evidence.enough(name)):
+            left = [other for other in free.get(None, ()) if other in sweep.nodes]
+            if rings := screening_groups(
+                {None: left}, evidence.fleet.group_size, across_blocks=False, rng=rng
+            ):
+                return [replace(ring, stress=sweep.stress) for ring in rings]
 
     def spare(block: str | None) -> list[str]:
         return [name for name in free.get(block, ()) if len(evidence.pairs(name)) < MAX_PAIRS_PER_NODE]
@@ -94,10 +102,7 @@ def control_groups(
     for block, count in wanted.items():
         for _ in range(count - -(-max(0, engaged[block]) // 2)):
             pair = spare(block)[-2:]
-            if (
-                len(pair) == 1
-                and sum(evidence.trusted(n) for n in members if evidence.block(n) == block) == 1
-            ):
+            if len(pair) == 1 and _good_nodes_in(evidence, block) == 1:
                 pair += next((names[-1:] for b in free if b != block and (names := spare(b))), [])
             if len(pair) < 2:
                 break

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from functools import cached_property
 
 from trainready.api.trial import Purpose
 
@@ -36,11 +35,6 @@ class Fleet:
     doubted_blocks: frozenset[str] = frozenset()
     """Blocks whose uplink failed in an earlier run."""
 
-    @cached_property
-    def mostly_tested(self) -> bool:
-        """Whether this run is over most of the nodes, and not a retest of a few."""
-        return sum(member.subject for member in self.members.values()) * 2 > len(self.members)
-
 
 @dataclass(frozen=True, slots=True)
 class Group:
@@ -65,6 +59,8 @@ class Result:
     """Rails that were slow by themselves, with their GB/s. Empty unless other rails were fine."""
     looped: Mapping[str, bool] = field(default_factory=dict)
     """Whether each member passed with its traffic looped through its own NICs."""
+    loop_tries: Mapping[str, tuple[int, int, int]] = field(default_factory=dict)
+    """The good, slow and crashed tries of those loopbacks."""
     unsettled: frozenset[str] = frozenset()
     """Members that a pass does not clear, because a step of their own needs repeating."""
     job: str = ""

@@ -10,6 +10,7 @@ from trainready.search.switches import faulty_switches
 
 PAIRS_WITH_OTHER_SUSPECTS = 2
 MARGINAL_PAIRS = 3
+FEW_PARTNERS = 3
 
 
 class Matcher:
@@ -102,8 +103,8 @@ class Matcher:
         )
 
     def _witness(self, name: str) -> bool:
-        """A partner from an earlier run needs clearing only so that its failed pair can count."""
-        return any(
+        """A node from an earlier run is looked into only if it failed beside a subject, or in a sweep."""
+        return any(result.purpose is Purpose.SCREEN for result in self.evidence.of[name]) or any(
             other in self.members and self.members[other].subject
             for result in self.evidence.pairs(name)
             for other in result.members
@@ -189,6 +190,8 @@ class Matcher:
             for n in (name, partner)
             if n not in evidence.cleared and self.members[n].subject
         )
-        # Two nodes have only this pair, so one lucky loopback must not settle it.
-        only_chance = self.usable == 2 and bool(evidence.results)
+        # Where no long pair can follow, this one must be long enough to convict.
+        block = evidence.block(name)
+        walled_in = evidence.fleet.oversubscribed and block is not None and len(self.mates[block]) == 2
+        only_chance = (self.usable <= FEW_PARTNERS or walled_in) and name in evidence.of
         self.groups.append(Group(Purpose.PAIR, (name, partner), stress or only_chance))

@@ -119,8 +119,9 @@ def _next_to_test(evidence: Evidence, uplinks: Uplinks, doubtful: set[str]) -> l
 
 def _owed(fleet: Fleet) -> set[str]:
     """Blocks whose uplink this run must try, even if nothing speaks against it."""
-    members = fleet.members.values() if fleet.mostly_tested else ()
-    return {member.block for member in members if member.block and member.subject} | fleet.doubted_blocks
+    subjects = [member for member in fleet.members.values() if member.subject]
+    most = len(subjects) * 2 > len(fleet.members)
+    return {member.block for member in subjects if member.block and most} | fleet.doubted_blocks
 
 
 def uplink_blames(evidence: Evidence, uplinks: Uplinks) -> Iterator[Blame]:
