@@ -34,6 +34,12 @@ def test_host_files_are_found_under_the_root() -> None:
     assert host_facts(node, "--root", "/elsewhere").nics is None
 
 
+def test_a_kernel_without_the_rdma_class_has_no_nics() -> None:
+    node = Node()
+    node.link("/plain/sys/class/net", "/sys/class/net")
+    assert host_facts(node, "--root", "/plain").nics == ()
+
+
 def test_one_unreadable_firmware_version_is_no_change_of_software() -> None:
     node = Node()
     node.write(f"{IB}/mlx5_0/fw_ver", None)

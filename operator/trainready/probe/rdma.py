@@ -51,7 +51,9 @@ def physical_function(files: Files, name: str) -> str | None:
 def read_nics(files: Files, bus: Bus) -> list[Nic] | None:
     names = files.names(CLASS)
     if names is None:
-        return None
+        # Without ib_core the class does not exist, and the node has no RDMA device that a job could use.
+        classes = files.names("/sys/class")
+        return [] if classes and "infiniband" not in classes else None
     routed = _routed_interfaces(files)
     nics = [
         nic
