@@ -23,7 +23,7 @@ test: $(READY) ## run every test but the two lanes below; ARGS goes to pytest
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadgroup $(ARGS)
 
 e2e-vm: $(READY) ## test on a real kubelet and Soft-RoCE in QEMU; needs root; ARGS goes to pytest
-	$(BIN)/python -m lanes.vm $(BIN)/python -m pytest -v lanes $(ARGS)
+	$(BIN)/python -m lanes.vm $(BIN)/python -m pytest -v -x lanes $(ARGS)
 
 e2e-kind: $(READY) ## the same without RDMA, on kind; needs docker, kind and kubectl
 	lanes/kind.sh $(BIN)/python -m pytest -v lanes/suite $(ARGS)

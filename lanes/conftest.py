@@ -29,6 +29,15 @@ def check(cluster):
     cluster.kubectl("delete", "pods", "--selector=app.kubernetes.io/component!=operator", "--timeout=5m")
 
 
+@pytest.fixture
+def no_taint(cluster):
+    """Named before `check`, it looks only once the operator has let go of the check, and so misses nothing."""
+    start = len(cluster.nodes.versions)
+    yield
+    taints = [taint for node in cluster.nodes.versions[start:] for taint in node["spec"].get("taints", ())]
+    assert not [taint for taint in taints if taint["key"].startswith("trainready.io/")]
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     report = yield

@@ -5,6 +5,7 @@ cd "$(dirname "$0")/.."
 for program in docker kind kubectl; do
     command -v $program >/dev/null || { echo "The kind lane needs $program on the PATH." >&2; exit 1; }
 done
+docker info >/dev/null 2>&1 || { echo "The kind lane needs a running Docker engine." >&2; exit 1; }
 
 image=$(.venv/bin/python -c 'from lanes.cluster import IMAGE; print(IMAGE)')
 docker build --tag "$image" .

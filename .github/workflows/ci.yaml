@@ -16,31 +16,36 @@ concurrency:
 jobs:
   test:
     runs-on: ubuntu-24.04
+    # Ubuntu has Chromium only as a snap.
+    container: python:3.11-bookworm
     timeout-minutes: 30
     steps:
       - uses: actions/checkout@v4
         with: {persist-credentials: false}
-      - run: sudo .ci/run
+      - run: git config --global --add safe.directory "$PWD"
+      - run: .ci/run
 
-  lane:
-    strategy:
-      fail-fast: false
-      matrix:
-        include:
-          - {name: kind, command: make e2e-kind}
-          # Ubuntu's mmdebstrap needs Debian's keys to make a Debian guest.
-          - {name: vm, command: sudo apt-get update && sudo apt-get install -y debian-archive-keyring && sudo make e2e-vm}
-    name: ${{ matrix.name }} lane
+  kind:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v4
+        with: {persist-credentials: false}
+      - run: make e2e-kind
+
+  vm:
     runs-on: ubuntu-24.04
     timeout-minutes: 45
     steps:
       - uses: actions/checkout@v4
         with: {persist-credentials: false}
-      - run: ${{ matrix.command }}
+      # Ubuntu's mmdebstrap needs Debian's keys to make a Debian guest.
+      - run: sudo apt-get update && sudo apt-get install -y debian-archive-keyring
+      - run: make setup && sudo make e2e-vm
 
   # Every change builds it for both architectures. A version tag also publishes it.
   image:
-    needs: [test, lane]
+    needs: [test, kind]
     runs-on: ubuntu-24.04
     timeout-minutes: 45
     permissions:

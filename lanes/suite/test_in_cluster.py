@@ -33,14 +33,13 @@ def test_both_probes_start_as_shipped_and_read_the_real_node(cluster, check):
         assert not any("projected" in volume for volume in spec["volumes"]), "a probe holds no token"
 
 
-def test_a_bad_template_closes_the_gate_and_deleting_the_check_leaves_nothing(cluster, check):
+def test_a_bad_template_closes_the_gate_and_deleting_the_check_leaves_nothing(cluster, no_taint, check):
     job = template({"nvidia.com/gpu": 1})
     del job["spec"]["containers"][0]["volumeMounts"]
     created = check(template=job)
 
     assert findings(created.finish())["ShmTooSmall"]["scope"] == "Config"
     assert (created.conditions()["PodSpecValid"], created.conditions()["Ready"]) == ("False", "False")
-    assert not cluster.node["spec"].get("taints")
 
     cluster.kubectl("delete", "traininghealthcheck", created.name)
     ours = f"--selector=trainready.io/check={created.name}"

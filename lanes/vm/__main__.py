@@ -8,10 +8,13 @@ import fcntl
 import json
 import os
 import platform
+import shutil
 import signal
+import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from lanes.cluster import Cluster
@@ -28,6 +31,7 @@ from trainready.sim.processes import children
 
 HOME = binaries.cache() / "vm-lane"
 BOOT_SECONDS = 900
+ENDING = (signal.SIGTERM, signal.SIGHUP)
 STARTED = time.monotonic()
 
 
@@ -77,6 +81,15 @@ async def control_mpi_jobs(directory):
         await asyncio.gather(pods.run(), controller.run())
 
 
+def save_guest_logs(directory, logs):
+    """The guest's disk forgets them when it stops."""
+    for name in ("kubelet.log", "containerd.log"):
+        with (logs / name).open("w") as output, suppress(subprocess.TimeoutExpired):
+            command = ["ssh", "-n", "-F", directory / "ssh", "node", f"cat /var/log/{name}"]
+            subprocess.run(command, stdout=output, timeout=60, check=False)
+    say(f"the logs are in {logs}")
+
+
 async def until(what, condition):
     deadline = time.monotonic() + BOOT_SECONDS
     while not await asyncio.to_thread(condition):
@@ -91,7 +104,8 @@ async def beside_cluster(cache, built, directory, command):
     oci.write_archive(cache, share / "images.tar", built.images, known=built.seeded)
     plane, cluster = ControlPlane(directory, share), Cluster(directory / "kubeconfig")
     prepare_access(directory, share, plane.ports)
-    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, asyncio.current_task().cancel)
+    for number in ENDING:
+        asyncio.get_running_loop().add_signal_handler(number, asyncio.current_task().cancel)
 
     async with children() as family, asyncio.TaskGroup() as group:
         services = []
@@ -131,7 +145,9 @@ async def beside_cluster(cache, built, directory, command):
         access = {"LANE_KUBECONFIG": str(directory / "kubeconfig"), "LANE_SSH": str(directory / "ssh")}
         process = await asyncio.create_subprocess_exec(*command, env=os.environ | access)
         try:
-            return await process.wait()
+            if status := await process.wait():
+                await asyncio.to_thread(save_guest_logs, directory, logs)
+            return status
         finally:
             if process.returncode is None:
                 process.terminate()
@@ -140,11 +156,15 @@ async def beside_cluster(cache, built, directory, command):
 
 
 def main(command):
-    if not command:
+    if not command or command[0] in ("-h", "--help"):
         return __doc__
+    if command[0] != "kubectl" and not shutil.which(command[0]):
+        return f"VM lane: there is no command {command[0]!r}."
     if (platform.system(), platform.machine(), os.geteuid()) != ("Linux", "x86_64", 0):
         return "The VM lane needs root on x86-64 Linux, since it builds its images in a chroot."
     os.umask(0o022)
+    for number in ENDING:
+        signal.signal(number, signal.default_int_handler)
     HOME.mkdir(parents=True, exist_ok=True)
     with (HOME / "lock").open("w") as lock, tempfile.TemporaryDirectory(prefix="vm-lane-") as directory:
         try:
@@ -165,5 +185,7 @@ def main(command):
 if __name__ == "__main__":
     try:
         sys.exit(main(sys.argv[1:]))
-    except* (RuntimeError, SimError) as errors:
+    except* (RuntimeError, SimError, subprocess.SubprocessError) as errors:
         sys.exit(f"VM lane: {errors.exceptions[0]}")
+    except* (KeyboardInterrupt, asyncio.CancelledError):
+        sys.exit("VM lane: stopped.")

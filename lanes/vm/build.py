@@ -23,6 +23,7 @@ _PROGRAMS = {
     "ssh": "openssh-client",
 }
 _START_NO_DAEMON = 'cd "$1/usr/sbin" && printf "#!/bin/sh\\nexit 101\\n" >policy-rc.d && chmod +x policy-rc.d'
+_MAKE_DISK = 'cp root/boot/vmlinuz root/boot/initrd "$1"; mke2fs -q -t ext4 -d root "$1/disk" 6G'
 _DEBOOTSTRAP = (
     *("unshare", "--mount", "mmdebstrap", "--quiet", "--mode=root", "--variant=apt"),
     "--include=python3,python3-pip",
@@ -82,18 +83,20 @@ def build_all(cache):
     images = {f"docker.io/library/{IMAGE}": product, TESTS_IMAGE: stages["tests"]}
 
     # Unpacking an image under emulation takes minutes, so the disk comes with all that seldom changes.
-    stable = {
-        "localhost/dependencies:1": replace(product, layers=product.layers[:-1]),
-        "localhost/tools:1": stages["tools"],
-        "localhost/pause:1": stages["pause"],
-    }
-    seeded = frozenset(layer for image in stable.values() for layer in image.layers)
+    pause = stages["pause"]
+    stable = {"dependencies": replace(product, layers=product.layers[:-1]), "tools": stages["tools"]}
+    seeded = frozenset(layer for image in (pause, *stable.values()) for layer in image.layers)
+
+    def write_images(share):
+        oci.write_archive(cache, share / "images.tar", {"localhost/pause:1": pause})
+        for name, image in stable.items():
+            oci.write_archive(cache, share / f"seed-{name}.tar", {f"localhost/{name}:1": image}, pause.layers)
 
     def disk(new):
-        script = 'cp root/boot/vmlinuz root/boot/initrd "$1"; mke2fs -q -t ext4 -d root "$1/disk" 6G'
-        stages["guest"].mounted(script, new)
-        seed(new, lambda path: oci.write_archive(cache, path, stable))
+        stages["guest"].mounted(_MAKE_DISK, new)
+        seed(new, write_images)
 
-    key = digest(stages["guest"].key, sorted(seeded))
+    runtime = (HERE / "guest/containerd.toml").read_text()
+    key = digest(stages["guest"].key, sorted(seeded), pause.config, runtime, _MAKE_DISK)
     directory = cache.entry(key, "the guest's disk, with the images' lower layers", disk)
     return Built(directory, images, seeded, kubernetes, coredns / "bin/coredns")

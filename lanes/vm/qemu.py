@@ -60,7 +60,7 @@ def new_share(directory):
 def seed(disk, write_images):
     """Boot once, so that containerd unpacks images onto the disk."""
     with tempfile.TemporaryDirectory() as directory:
-        write_images(new_share(Path(directory)) / "images.tar")
+        write_images(new_share(Path(directory)))
         console = subprocess.run(
             qemu(disk, keep_changes=True),
             cwd=directory,

@@ -40,7 +40,7 @@ def registration(cluster, job):
         ),
     ],
 )
-def test_a_template_that_cannot_lock_memory_is_reported(cluster, check, security, cause):
+def test_a_template_that_cannot_lock_memory_is_reported(cluster, no_taint, check, security, cause):
     job = template({GPU: 1, NIC: 1}, security)
     created = check(template=job)
 
@@ -49,7 +49,6 @@ def test_a_template_that_cannot_lock_memory_is_reported(cluster, check, security
     assert cause in found["MemlockLimited"]["message"]
     assert (found["MemlockLimited"]["scope"], found["MemlockLimited"]["observed"]) == ("Config", "8MiB")
     assert registration(cluster, job) == "ENOMEM"
-    assert not cluster.node["spec"].get("taints")
 
 
 def test_a_pod_with_one_of_two_nics_is_seen_to_have_one_and_passes_when_aligned(cluster, check):

@@ -22,7 +22,7 @@ def policy_none(guest):
     guest(f"rm {DROP_IN}{RESTART}")
 
 
-def test_the_kubelets_refusal_becomes_a_finding(cluster, check):
+def test_the_kubelets_refusal_becomes_a_finding(cluster, no_taint, check):
     created = check(template=template({GPU: 2, NIC: 2}))
 
     found = findings(created.finish())
@@ -30,10 +30,9 @@ def test_the_kubelets_refusal_becomes_a_finding(cluster, check):
     assert list(found) == ["TopologyPolicyMismatch"]
     assert "2 GPUs do not fit in one NUMA node" in found["TopologyPolicyMismatch"]["message"]
     assert created.conditions()["TopologyAligned"] == "False"
-    assert not cluster.node["spec"].get("taints")
 
 
-def test_a_misaligned_pod_under_policy_none_is_named(cluster, policy_none, check):
+def test_a_misaligned_pod_under_policy_none_is_named(cluster, no_taint, policy_none, check):
     job = template({GPU: 1, NIC: 1})
     start(cluster, "trainer", job, "sleep", "infinity")
     cluster.pod_in("trainer", "Running")
@@ -48,4 +47,3 @@ def test_a_misaligned_pod_under_policy_none_is_named(cluster, policy_none, check
     dealt = cluster.wait("the pod probe", lambda: findings(created.reports[-1], "Failure"))["NICMisaligned"]
     assert (dealt["scope"], dealt["observed"], dealt["expected"]) == ("Config", "SYS", "PIX")
     assert "policy none leaves" in created.reports[-1]["measurements"]["topology"]
-    assert not cluster.node["spec"].get("taints")

@@ -10,6 +10,7 @@ from trainready.api.spec import CheckSpec, Collective
 from trainready.api.status import Stage
 from trainready.api.trial import Purpose
 from trainready.facts.layout import Rail
+from trainready.parsers.perftest import parse_perftest
 from trainready.rig.job import mpi_job
 from trainready.rig.pods import on_nodes
 from trainready.rig.steps import Plan
@@ -75,6 +76,8 @@ def test_the_launcher_reaches_both_workers_and_moves_rdma_traffic(cluster, guest
     assert (trial.transport, trial.gdr) == ("IB", True)
 
     assert "[write/0 1] exit 0" in log
+    (written,) = parse_perftest(re.findall(r"^\[write/0 1\] (.*)", log, re.MULTILINE))
+    assert written.device == "rxe1"
     assert [(rail.rail, rail.bus_bandwidth) for rail in trial.rails] == [(0, 100)]
     sent, received = (int(now) - then for now, then in zip(guest(COUNT).split(), before, strict=True))
     assert min(sent, received) > 1 << 20, "at least one of its messages crossed the link"

@@ -2,7 +2,8 @@
 set -eu
 export PATH=/usr/local/bin:/usr/sbin:/usr/bin
 # Go's collector and its idle threads would take most of an emulated CPU.
-export GOGC=400 GOMAXPROCS=1
+export GOGC=400
+[ ! -e /lane/settings ] || export GOMAXPROCS=1
 mount -t proc proc /proc
 mount -t sysfs sys /sys
 mount -t devtmpfs dev /dev
@@ -26,12 +27,19 @@ json.dump(spec, sys.stdout)' >/run/nvidia.json
 mkdir -p /etc/cni/net.d
 cp /lane/pods.conflist /etc/cni/net.d/
 containerd --config /lane/containerd.toml >/var/log/containerd.log 2>&1 &
+containerd=$!
 until [ -S /run/containerd/containerd.sock ]; do sleep 0.5; done
-ctr --timeout 0 --connect-timeout 5m --namespace k8s.io images import /lane/images.tar
+import() {
+    ctr --timeout 0 --connect-timeout 5m --namespace k8s.io images import "$1"
+}
+import /lane/images.tar
 
 # Without a cluster to join, this boot only fills the disk.
 if [ ! -e /lane/settings ]; then
-    kill $!
+    import /lane/seed-dependencies.tar &
+    import /lane/seed-tools.tar
+    wait $!
+    kill $containerd
     wait
     sync
     echo "The images are on the disk"
