@@ -3,7 +3,7 @@
 import pytest
 
 from tests.diagnose.outputs import diagnose
-from tests.engine.bench import launcher_output
+from tests.engine.bench import launcher_output, table
 from trainready.api.spec import CheckSpec, Collective
 from trainready.api.status import Stage
 from trainready.api.trial import Purpose
@@ -54,3 +54,37 @@ def test_gdr_off_is_named_and_a_healthy_test_fails_nothing(nodes):
 def test_a_launcher_that_gave_up_says_why():
     (cited,) = diagnose("[rig 0] problem the image has no mpirun on its PATH\n").findings
     assert cited.finding.reason == "NotMeasured" and "no mpirun" in cited.finding.message
+
+
+def written(**steps):
+    """Each step's tries: a figure, or None for a hang."""
+    lines = ["[rig 0] worker a hostname=a", "[rig 0] worker b hostname=b"]
+    labels = {"ring": "together/AllReduce", "a": "loopback/a", "b": "loopback/b"}
+    for step, tries in steps.items():
+        lines.append(f"[rig 0] floor {labels[step]} {300 if step == 'ring' else 35}")
+        for number, busbw in enumerate(tries, 1):
+            text = [*table(["a", "b"], 8, busbw), "exit 0"] if busbw else ["exit 110"]
+            lines += [f"[{labels[step]} {number}] {line}" for line in text]
+    return "\n".join(lines)
+
+
+@pytest.mark.parametrize(
+    ("steps", "found", "words"),
+    [
+        ({"ring": [190, 190, 370], "a": [24, 48, 24], "b": [48]}, ("BusBandwidthLow", "Node", "a"), "2 of 3"),
+        ({"ring": [None, None], "a": [48], "b": [None, None]}, ("NCCLFailed", "Node", "b"), "2 of 2"),
+        ({"ring": [None, None], "a": [48]}, ("NCCLFailed", "Fabric", None), "any of a, b"),
+        ({"ring": [150, 150, 150], "a": [48], "b": [48]}, ("BusBandwidthLow", "Fabric", None), "an uplink"),
+        ({"ring": [None, 370, 370], "a": [48], "b": [48]}, ("NotMeasured", "Node", None), "passed on 2 of 3"),
+    ],
+)
+def test_every_try_counts(steps, found, words):
+    (cited,) = diagnose(written(**steps)).findings
+    assert (cited.finding.reason, cited.finding.scope, cited.finding.node) == found
+    assert words in cited.finding.message and cited.finding.fails == (found[0] != "NotMeasured")
+
+
+def test_an_mpirun_that_reached_nobody_is_quoted():
+    text = written() + "\n[together/AllReduce 1] ssh: Connection refused\n[together/AllReduce 1] exit 255"
+    (cited,) = diagnose(text).findings
+    assert cited.finding.reason == "NotMeasured" and "Connection refused" in cited.finding.message

@@ -69,6 +69,7 @@ def launcher_output(manifest, faults):
         slow = [f["factor"] for f in having("nic-slow", hosts) if kind != "rail" or str(f["rail"]) == rail]
         busbw = HEALTHY[kind] * (1 if kind == "alone" else min(slow, default=1))
         ring_failed |= when == "always" and busbw < int(floor)
+        lines.append(f"[rig 0] floor {label} {floor}")
         text = table(hosts, 1 if kind == "rail" else 8, busbw)
         for host in hosts if when == "always" else ():
             gdr = "" if having("gdr-off", [host]) else "/GDRDMA"

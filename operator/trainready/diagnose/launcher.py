@@ -1,171 +1,166 @@
 """The log of trainready's own launcher, as a test that was repeated by hand leaves it.
 
-Its steps mean different things: a loopback is slower than NVLink on purpose, and one rail than eight.
+Its steps mean different things, and each has its own floor: a loopback is slower than NVLink on purpose.
 """
 
-import re
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from trainready.api.trial import Readings
 from trainready.diagnose import nccl
 from trainready.diagnose.citing import cited, has, unmeasured
 from trainready.diagnose.format import Chunk, Context, Document, Format
 from trainready.diagnose.held import Held
+from trainready.diagnose.nccl_logs import judge_logs
 from trainready.diagnose.nccl_output import NcclOutput
-from trainready.findings import Reason, Scope, finding
-from trainready.rig.transcript import LABELLED_LINE
+from trainready.findings import Finding, Reason, Scope, Severity, finding
+from trainready.parsers.perftest import parse_perftest
+from trainready.rig.transcript import Transcript
 from trainready.rules.cited import Cited, Evidence
 from trainready.rules.evidence import listed
-from trainready.rules.floors import OF_MEDIAN
-from trainready.rules.trials import assess_transport, rate, slow_rails
+from trainready.rules.trials import assess_transport, loop_tries, rate, slow_rails, tally
 
-_WORKER = re.compile(r"worker (\S+) hostname=(\S+)(.*)")
-_DEVICE = re.compile(r"\sDevice +: (\S+)")
-
-Lines = dict[int, str]
+_ANOTHER_PARTNER = "Repeat the test with another partner for each node."
+_BETWEEN = "Each node passes through its own NICs, so the cause lies between them: an uplink or a switch"
 
 
-@dataclass(frozen=True)
-class Step:
-    """A step's best try."""
-
-    output: NcclOutput
-    busbw: float | None
-    line: int
+def _failed(good: int, slow: int, crashes: int) -> bool:
+    """One bad try among good ones is a dip."""
+    return slow + crashes > min(1, good)
 
 
 @dataclass(frozen=True)
-class LauncherLog:
-    steps: Mapping[str, Step]
-    nodes: Mapping[str, str]
-    """By the worker's host name."""
-    nics: Mapping[str, Mapping[str, str]]
-    """Each node's NICs, by PCI address."""
-    devices: Mapping[str, str]
-    """The NIC that each `write/` step sent from."""
-    problem: tuple[int, str] | None
+class _Log:
+    path: str
+    transcript: Transcript
 
-    def figures(self, kind: str) -> dict[str, float]:
-        split = ((label.partition("/"), step.busbw) for label, step in self.steps.items())
-        return {name: busbw for (own, _, name), busbw in split if own == kind and busbw is not None}
+    def of_kind(self, kind: str) -> dict[str, Readings]:
+        labels = (label for label in self.transcript.steps if label.startswith(f"{kind}/"))
+        return {label: found for label in labels if (found := self.transcript.readings(label))}
+
+    def floor(self, label: str) -> float:
+        return self.transcript.floors.get(label, 0)
+
+    def seen(self, label: str) -> Evidence:
+        readings = self.transcript.readings(label) or Readings()
+        tries = [*map(rate, readings.bus_bandwidth), *["crashed or hung"] * readings.crashes]
+        return Evidence(self.path, self.transcript.steps[label][0].first, f"{label}: {', '.join(tries)}")
 
     def nic(self, node: str, rail: int) -> str | None:
         """Only the sender names its NIC. Like nodes have a rail's NIC at one address."""
-        sent = self.devices.get(f"write/{rail}")
-        addresses = {address for nics in self.nics.values() for address, name in nics.items() if name == sent}
-        return self.nics.get(node, {}).get(addresses.pop()) if len(addresses) == 1 else None
+        tries, workers = self.transcript.steps.get(f"write/{rail}", ()), self.transcript.workers
+        sent = {run.device for attempt in tries for run in parse_perftest(attempt.lines)}
+        places = {place for worker in workers.values() for place, nic in worker.nics.items() if nic in sent}
+        return workers[node].nics.get(places.pop()) if len(places) == 1 and node in workers else None
+
+    def output(self, label: str) -> NcclOutput | None:
+        """The first try. No other step runs beside a ring, or beside a lone node's loopback."""
+        first, reader = self.transcript.steps[label][0], nccl.TEXT.reader()
+        text = "".join(f"{line}\n" for line in first.lines)
+        reader.feed(Chunk(first.first, text, text))
+        return reader.finish()
 
 
-def _try(lines: Lines) -> Step | None:
-    """Other steps' lines, which may lie in between, are left blank, so that the numbers stay true."""
-    first, reader = min(lines), nccl.TEXT.reader()
-    text = "".join(lines.get(number, "") + "\n" for number in range(first, max(lines) + 1))
-    reader.feed(Chunk(first, text, text))
-    if (output := reader.finish()) is None:
+def _symptom(what: str, readings: Readings, floor: float, reason: Reason) -> Finding | None:
+    good, slow, crashes = tally(readings, floor)
+    if not _failed(good, slow, crashes):
         return None
-    row = output.runs[0].largest if output.runs and not output.runs[0].failed else None
-    return Step(output, row.busbw if row else None, row.line if row else first)
+    often = f" on {slow + crashes} of {good + slow + crashes} tries"
+    if crashes > slow:
+        return finding(Reason.NCCL_FAILED, f"{what} crashed or hung{often}")
+    observed = rate(max(figure for figure in readings.bus_bandwidth if figure < floor))
+    message = f"{what} reached {observed}, under {rate(floor)},{often}"
+    return finding(reason, message, observed=observed, expected=rate(floor))
 
 
-def _parse(text: str, first: int) -> LauncherLog:
-    tries: dict[str, dict[str, Lines]] = defaultdict(lambda: defaultdict(dict))
-    for number, line in enumerate(text.split("\n"), first):
-        if match := LABELLED_LINE.search(line):
-            tries[match[1]][match[2]][number] = match[3].rstrip("\r")
-    rig = tries.pop("rig", {}).get("0", {})
-    workers = [match for line in rig.values() if (match := _WORKER.match(line))]
-    steps, devices = {}, {}
-    for label, attempts in tries.items():
-        if label.startswith("write/"):
-            written = "\n".join(line for lines in attempts.values() for line in lines.values())
-            if device := _DEVICE.search(written):
-                devices[label] = device[1]
-        elif read := [step for lines in attempts.values() if (step := _try(lines))]:
-            steps[label] = max(read, key=lambda step: step.busbw or 0)
-    return LauncherLog(
-        steps,
-        nodes={worker[2].split(".")[0]: worker[1] for worker in workers},
-        nics={worker[1]: dict(re.findall(r" (\S+)=(\S+)", worker[3])) for worker in workers},
-        devices=devices,
-        problem=next(((number, line) for number, line in rig.items() if line.startswith("problem ")), None),
-    )
+def _causes(log: _Log, main: str, context: Context) -> Iterator[Cited]:
+    """What one node's own lines and steps prove."""
+    if output := log.output(main):
+        nodes = {worker.hostname: node for node, worker in log.transcript.workers.items()}
+        results = list(judge_logs([Document(log.path, "nccl-tests", output)], context))
+        # In any other job on one node, the network does not matter.
+        for name, host in output.log.hosts.items() if main.startswith("loopback/") else ():
+            own = assess_transport(host.transport, host.gdr, output.env).findings
+            results += [cited(found.but(node=name), log.seen(main)) for found in own]
+        for result in (result for result in results if result.finding.fails):
+            host_name = (result.finding.node or "").partition(".")[0]
+            yield replace(result, finding=result.finding.but(node=nodes.get(host_name, result.finding.node)))
+    for label, readings in log.of_kind("alone").items():
+        what = "An all-reduce inside the node"
+        if found := _symptom(what, readings, log.floor(label), Reason.NODE_BANDWIDTH_LOW):
+            yield cited(found.but(node=label.partition("/")[2]), log.seen(label))
 
 
-def _facts(log: LauncherLog) -> dict[str, Any]:
-    return {"nodes": list(log.nics), "busbw_gbps": {label: step.busbw for label, step in log.steps.items()}}
-
-
-def _narrowed(path: str, log: LauncherLog) -> Iterator[Cited]:
-    """What the steps after a slow ring add: the rail, and the end of it that is slow by itself."""
-    by_rail = {int(rail): busbw for rail, busbw in log.figures("rail").items() if rail.isdecimal()}
-    rails, looped = slow_rails(by_rail), log.figures("loopback")
-    behind = [node for node, busbw in looped.items() if busbw < OF_MEDIAN * max(looped.values())]
-    node = behind[0] if len(behind) == 1 else None
-
-    def seen(label: str) -> Evidence:
-        return Evidence(path, log.steps[label].line, f"{label}: busbw {log.steps[label].busbw:g}GB/s")
-
-    loopbacks = [seen(f"loopback/{name}") for name in looped]
+def _narrowed(log: _Log, found: Finding, ring: str) -> Iterator[Cited]:
+    """What the steps after a failed ring add: the rail, and the end that fails by itself."""
+    loopbacks = log.of_kind("loopback")
+    tallies = loop_tries(loopbacks, max(map(log.floor, loopbacks), default=0))
+    failing = [label.partition("/")[2] for label, counts in tallies.items() if _failed(*counts)]
+    numbered = ((label.partition("/")[2], readings) for label, readings in log.of_kind("rail").items())
+    rails = slow_rails({int(rail): readings.best or 0 for rail, readings in numbered if rail.isdecimal()})
+    node = failing[0] if len(failing) == 1 else None
     if node:
-        best = rate(max(looped.values()))
-        cause = f"Through its own NICs {node} reached {rate(looped[node])}, and its partner {best}"
-        details: dict[str, Any] = {"node": node, "observed": rate(looped[node]), "expected": best}
-        if not rails:
-            yield cited(finding(Reason.BUS_BANDWIDTH_LOW, cause, **details), *loopbacks)
+        found, cause = found.but(node=node), f"{node} also fails through its own NICs"
+    elif len(loopbacks) > 1 and not failing:
+        fix = "Check the switches and uplinks between these nodes."
+        found, cause = found.but(scope=Scope.FABRIC, fix=fix), _BETWEEN
     else:
-        cause = f"The cause may be a switch between {listed(list(log.nics))}, or the NIC at either end"
-        details = {"scope": Scope.FABRIC, "fix": "Repeat the test with another partner for each node."}
+        found = found.but(scope=Scope.FABRIC, fix=_ANOTHER_PARTNER)
+        cause = f"The cause may be a switch, or any of {listed(list(log.transcript.workers))}"
+    evidence = [log.seen(label) for label in (ring, *loopbacks)]
+    if not rails:
+        yield cited(found.but(message=f"{found.message}. {cause}"), *evidence)
     for rail, busbw in rails.items():
-        usual, device = rate(max(by_rail.values())), log.nic(node, rail) if node else None
+        device = log.nic(node, rail) if node else None
         which = f"Rail {rail} ({device})" if device else f"Rail {rail}"
-        details |= {"rail": rail, "device": device, "observed": rate(busbw), "expected": usual}
-        message = f"{which} alone reached {rate(busbw)}, against {usual}. {cause}"
-        yield cited(finding(Reason.BUS_BANDWIDTH_LOW, message, **details), seen(f"rail/{rail}"), *loopbacks)
+        message = f"{found.message}. {which} alone reached {rate(busbw)}. {cause}"
+        yield cited(found.but(message=message, rail=rail, device=device), log.seen(f"rail/{rail}"), *evidence)
 
 
-def _loopback_transport(path: str, step: Step) -> Iterator[Cited]:
-    """In any other job on one node, the network does not matter."""
-    for name, host in step.output.log.hosts.items():
-        for found in assess_transport(host.transport, host.gdr, step.output.env).findings:
-            yield cited(found.but(node=name), *(Evidence(path, None, line) for line in host.telling[:1]))
-
-
-def _judge_one(document: Document[LauncherLog], context: Context) -> Iterator[Cited]:
-    path, log = document.path, document.value
-    rings = [label for label in log.steps if label.startswith("together/")]
-    main = rings or [label for label in log.steps if label.startswith("loopback/")]
+def _judge_one(log: _Log, context: Context) -> Iterator[Cited]:
+    steps = log.transcript.steps
+    rings = any(label.startswith("together/") for label in steps)
+    kind = "together" if rings else "loopback"
+    main = log.of_kind(kind)
     if not main:
-        line, why = log.problem or (None, "problem it was cut short, or its test did not start")
-        message = f"The launcher measured nothing: {why.removeprefix('problem ')}."
-        yield unmeasured(message, "Check the job's pods, and run it again.", Evidence(path, line, why))
-        return
-
-    def ordinary(label: str) -> list[Cited]:
-        step = Document(path, "nccl-tests", log.steps[label].output)
-        return list(nccl.TEXT.judge([step], context))
-
-    found = [result for label in main for result in ordinary(label)]
-    if not rings:
-        found = [result for result in found if result.finding.reason is not Reason.NODE_BANDWIDTH_LOW]
-        found += _loopback_transport(path, log.steps[main[0]])
-    found += [result for label in log.steps if label.startswith("alone/") for result in ordinary(label)]
-    symptoms = (Reason.BUS_BANDWIDTH_LOW, Reason.NOT_MEASURED)
-    causes = [result for result in found if result.finding.fails and result.finding.reason not in symptoms]
-    for result in causes or list(_narrowed(path, log)) or found:
-        node = result.finding.node
-        yield replace(result, finding=result.finding.but(node=log.nodes.get(node or "", node)))
+        why = log.transcript.why_nothing(next((label for label in steps if label.startswith(kind)), ""))
+        fix = "Check the job's pods, and run it again."
+        yield unmeasured(f"Nothing was measured: {why}.", fix, Evidence(log.path, None, why))
+    elif causes := list(_causes(log, next(iter(main)), context)):
+        yield from causes
+    else:
+        for label, readings in main.items():
+            what = "The ring" if rings else "The loopback"
+            if found := _symptom(what, readings, log.floor(label), Reason.BUS_BANDWIDTH_LOW):
+                alone = cited(found.but(node=label.partition("/")[2]), log.seen(label))
+                yield from _narrowed(log, found, label) if rings else [alone]
+            else:
+                good, slow, crashes = tally(readings, log.floor(label))
+                message = f"{what} passed on {good} of {good + slow + crashes} tries"
+                fix = "A fault that comes and goes may need several runs to show."
+                passed = finding(Reason.NOT_MEASURED, message, severity=Severity.INFO, fix=fix)
+                yield cited(passed, log.seen(label))
 
 
-def _judge(documents: Sequence[Document[LauncherLog]], context: Context) -> list[Cited]:
-    return [result for document in documents for result in _judge_one(document, context)]
+def _judge(documents: Sequence[Document[Transcript]], context: Context) -> list[Cited]:
+    return [result for d in documents for result in _judge_one(_Log(d.path, d.value), context)]
 
 
-FORMAT: Format[LauncherLog] = Format(
+def _facts(transcript: Transcript) -> dict[str, Any]:
+    read = {label: found for label in transcript.steps if (found := transcript.readings(label))}
+    steps = {
+        label: {"busbw_gbps": list(found.bus_bandwidth), "crashes": found.crashes}
+        for label, found in read.items()
+        if not label.startswith("write/")
+    }
+    return {"nodes": list(transcript.workers), "steps": steps}
+
+
+FORMAT: Format[Transcript] = Format(
     "launcher-log",
     has("[rig 0] worker ", "[rig 0] problem "),
-    lambda: Held("a launcher's log", 16, _parse),
+    lambda: Held("a launcher's log", 16, lambda text, first: Transcript.read(text)),
     _facts,
     _judge,
     whole_file=True,

@@ -178,6 +178,7 @@ write_test() {
 # The status is the worst of its tries. Hangs are dear, so two crashes end a step.
 run_step() {
     try=0 worst=0 crashes=0 wanted=$least
+    printf '[rig 0] floor %s %s\n' "$label" "$floor"
     while [ "$try" -lt "$wanted" ] && [ "$crashes" -lt 2 ]; do
         try=$((try + 1))
         {
