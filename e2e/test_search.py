@@ -4,6 +4,7 @@ import pytest
 
 from e2e.api import MPI_JOBS
 from e2e.lab import fault, gpu
+from trainready.api.units import gigabytes
 
 IMPAIRED = "trainready.io/impaired"
 ROOMY = {"minHealthy": 4, "remediation": {"maxTainted": "50%"}}
@@ -33,6 +34,8 @@ def test_a_faulty_switch_fences_its_block_until_it_is_repaired(lab, size, nodes,
     found = [finding for finding in lab.status()["findings"] if finding["severity"] != "Info"]
     assert [(f["reason"], f["block"], f.get("rail")) for f in found] == [(reason, "block-1", rail)]
     assert lab.condition("FabricHealthy")["status"] == "False"
+    figures = lab.reports()[block[0]]["measurements"]
+    assert gigabytes(figures["busBandwidth"]) < gigabytes(figures["expectedBusBandwidth"])
 
     lab.change_fleet(faults=[])
     lab.run_again(nodes=block)

@@ -30,3 +30,12 @@ def test_a_slow_node_alone_in_its_block_is_fenced_with_both_causes_named():
     paper.set_faults()
     paper.run_again(gpu(8))
     assert paper.verdicts[gpu(8)] == "Healthy" and not paper.taints(KEYS.impaired)
+
+
+def test_a_closed_gate_names_a_node_that_the_budget_left_out():
+    faults = [{"kind": "link-down", "node": gpu(1), "rail": 2}, {"kind": "gdr-off", "node": gpu(4)}]
+    paper = Paper(6, faults, minHealthy=1, remediation={"maxTainted": 1}).wait(seconds=0)
+
+    (ready,) = (condition for condition in paper.status.conditions if condition.type == "Ready")
+    assert list(paper.taints()) == [gpu(1)]
+    assert ready.reason == "TaintBudgetExceeded" and f"GDROff on {gpu(4)}" in ready.message

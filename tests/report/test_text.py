@@ -2,6 +2,7 @@
 
 import asyncio
 import io
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -19,12 +20,14 @@ from trainready.findings import REASONS, Reason, Scope, fix_of
 from trainready.kube import ApiError
 from trainready.kube.kinds import CHECKS, LEASES, NODES, PODS
 from trainready.report import gathering, terminal
+from trainready.report.case import case_of
 from trainready.report.explain_text import explain_lines
-from trainready.report.fleet import NoAnswer
+from trainready.report.fleet import Check, NoAnswer, row_of
 from trainready.report.reading import read_checks, read_fleets
 from trainready.report.status_text import status_lines
 from trainready.report.words import ranges
 from trainready.rig.task import Rig, Task
+from trainready.rules.baseline import Baseline
 
 
 def printed(lines, **options):
@@ -248,3 +251,18 @@ def test_what_is_missing_is_named():
     ):
         with pytest.raises(NoAnswer, match=cause):
             explain(*arguments)
+
+
+def test_a_failing_node_without_a_taint_says_why():
+    spec, report = paper().spec, paper().reports[SLOW_NIC]
+    check = Check("check", 1, spec.but(remediation=spec.remediation.but(mode="Observe")), paper().status)
+    ready = check.status.condition("Ready").but(status="False", reason="TaintBudgetExceeded")
+    over_budget = replace(check, spec=spec, status=check.status.but(conditions=(ready,)))
+
+    def why(check, report):
+        row = row_of(check, SLOW_NIC, report, (), paper().now)
+        return case_of(check, row, report, Baseline(), {}, paper().now).why_untainted
+
+    assert why(check, report) == "the check only observes"
+    assert why(over_budget, report) == "held back by maxTainted (2)"
+    assert why(over_budget, paper().reports[HEALTHY]) is None

@@ -22,7 +22,7 @@ def release(
     impaired_taint: ImpairedTaint = TaintKeys.impaired,
     unverified_taint: UnverifiedTaint = TaintKeys.unverified,
 ) -> None:
-    """Overrule the operator, and untaint a node. Only a new failure taints it again."""
+    """Overrule the operator, and untaint a node. A new failure or a requested run taints it again."""
     from trainready.kube import by_hand
     from trainready.report.reading import node_body
 
@@ -35,6 +35,7 @@ def release(
 
     if removed := with_cluster(kubeconfig, context, untaint):
         typer.echo(f"Removed {', '.join(removed)} from {node}. Its findings stand until it passes.")
+        typer.echo("A new failure brings the taint back, and so does a requested run that it fails.")
     else:
         typer.echo(f"{node} has no taint of trainready's.")
 

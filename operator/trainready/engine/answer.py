@@ -8,7 +8,7 @@ from trainready.api.report import Verdict
 from trainready.api.spec import CheckSpec
 from trainready.api.status import CheckStatus, Condition, GroupedFinding, NodeCounts
 from trainready.api.units import seconds, share_of
-from trainready.engine.remediation import Remediation
+from trainready.engine.remediation import Remediation, causes_of
 from trainready.engine.review import EXPIRED, Review
 from trainready.engine.schedule import NEVER, next_full_run
 from trainready.engine.standing import says_why_unknown, with_severities
@@ -17,6 +17,7 @@ from trainready.engine.summary import Answer, area_answer, group_findings, where
 from trainready.findings import Area, Finding, Reason, Scope, finding, one_line
 
 INVALID_SPEC = "InvalidSpec"
+BUDGET_EXCEEDED = "TaintBudgetExceeded"
 RESULTS_EXPIRED = "ResultsExpired"
 
 
@@ -70,7 +71,7 @@ def _verdicts(review: Review, selected: int) -> Counter[Verdict]:
     return verdicts
 
 
-def _left_schedulable(state: State, remediation: Remediation, cause: str) -> tuple[str, str] | None:
+def _left_schedulable(state: State, review: Review, remediation: Remediation) -> tuple[str, str] | None:
     """The reason and message, if a failing node should have a taint and has none."""
     if remediation.refused:
         name = remediation.refused[0]
@@ -78,7 +79,10 @@ def _left_schedulable(state: State, remediation: Remediation, cause: str) -> tup
         return Reason.NODE_NOT_MARKED.value, message
     if remediation.held_back:
         left = f"{len(remediation.held_back)} failing and still schedulable"
-        return "TaintBudgetExceeded", f"{left}, as maxTainted allows {remediation.budget}{cause}"
+        name = remediation.held_back[0]
+        found = causes_of(review.reports[name])[0]
+        cause = f"{found.reason} on {found.block or name}: {found.message}"
+        return BUDGET_EXCEEDED, f"{left}, as maxTainted allows {remediation.budget}; {cause}"
     return None
 
 
@@ -116,7 +120,7 @@ def _ready(
         return "False", "NoNodesSelected", f"spec.nodeSelector ({spec.node_selector}) matches no node"
     if config := next((entry for entry in entries if entry.fails and entry.scope is Scope.CONFIG), None):
         return closed(config.reason.value, f"{config.reason}: {config.message}")
-    if left := _left_schedulable(state, remediation, cause):
+    if left := _left_schedulable(state, review, remediation):
         return closed(*left)
     fit = verdicts[Verdict.HEALTHY] + verdicts[Verdict.UNTESTED]
     if fit < needed:

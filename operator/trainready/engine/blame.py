@@ -1,7 +1,7 @@
 """The end of the trials: the search's conclusion as findings, measurements and history."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import replace
 
 from trainready.api.report import NodeFinding, PastRun, ReportStatus
@@ -138,10 +138,12 @@ def _uneven_paths(conclusion: Conclusion) -> Iterator[tuple[str, Finding]]:
         yield name, finding(Reason.ECMP_IMBALANCE, message)
 
 
-def _measured(trials: Trials, name: str, report: ReportStatus) -> ReportStatus:
+def _measured(trials: Trials, name: str, report: ReportStatus, telling: Container[str]) -> ReportStatus:
+    """Its best ring, or the best of the `telling` jobs that it was in."""
     own, floors = trials.measured[name], trials.floors
     first = trials.pool.spec.nccl.collectives[0]
     rings = [(s.best, t) for t in own for s in t.together if s.collective is first and s.best is not None]
+    rings = [entry for entry in rings if entry[1].job in telling] or rings
     ring, trial = max(rings, key=lambda entry: entry[0], default=(None, own[0]))
     floor = floors.together(first, across_blocks=trials.crosses_blocks(trial.members))
     alone = max((t.alone.best for t in own if t.alone and t.alone.best), default=None)
@@ -199,6 +201,11 @@ def judge_trials(trials: Trials) -> Reports:
         for name in doubtful
         if name in blamed or trials.fleet.members[name].faulty
     }
+    # Behind a slow uplink, a fast ring inside the block would hide what a job gets.
+    cut_off = {
+        name for blame in conclusion.blames if _reason(blame) is Reason.UPLINK_SLOW for name in blame.nodes
+    }
+    failed = {result.job for result in trials.results if not result.good}
     for name in trials.subjects:
         report = state.reports[name]
         progress = report.progress
@@ -213,7 +220,8 @@ def judge_trials(trials: Trials) -> Reports:
             assessment = Assessment(not_measured(f"NCCL test: {problem}").findings)
             reports[name] = merge(spec, run, name, report.but(progress=progress), assessment, now)
             continue
-        report = merge(spec, run, name, _measured(trials, name, report), assessment, now)
+        report = _measured(trials, name, report, failed if name in cut_off else ())
+        report = merge(spec, run, name, report, assessment, now)
         past = PastRun(
             run=run.id,
             time=run.start_time,

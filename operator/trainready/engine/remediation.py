@@ -50,7 +50,7 @@ def is_tainted(state: State, node: Node) -> bool:
     return bool(node.taint(state.rig.taints.unhealthy) or node.taint(state.rig.taints.impaired))
 
 
-def _causes(report: ReportStatus) -> list[NodeFinding]:
+def causes_of(report: ReportStatus) -> list[NodeFinding]:
     own = [found for found in report.findings if found.stage and blames_node(found)]
     return own + [found for found in report.findings if fences(found)]
 
@@ -67,7 +67,7 @@ def _override(state: State, report: ReportStatus, hold: Hold | None) -> tuple[st
     """The failures that a person accepted. A requested run that measures one again asks anew."""
     if hold is None or not hold.overruled:
         return None
-    causes = _causes(report)
+    causes = causes_of(report)
     if report.overruled is None:
         return tuple(f"{found.identity}@{found.run or ''}" for found in causes)
     run = state.check.status.run
@@ -86,7 +86,7 @@ def remediate(spec: CheckSpec, state: State, review: Review) -> Remediation:
     wanted: dict[str, Hold] = {}
     for name, node in state.nodes.items():
         report, present = review.reports.get(name), present_hold(state, node)
-        causes = _causes(report) if report else []
+        causes = causes_of(report) if report else []
         if report and (accepted := _override(state, report, present)) != report.overruled:
             report = result.reports[name] = report.but(overruled=accepted)
         if name in state.refusals:

@@ -5,7 +5,9 @@ from datetime import datetime
 
 from trainready.api.report import GpuNic, NodeFinding, PastRun, ReportStatus
 from trainready.api.units import Bandwidth, Time
+from trainready.engine.answer import BUDGET_EXCEEDED
 from trainready.engine.evidence import unpack
+from trainready.engine.remediation import causes_of
 from trainready.facts.host import HostFacts
 from trainready.findings import Model, Severity
 from trainready.report.fleet import Check, Row
@@ -42,6 +44,7 @@ class Case(Model):
     last_pass_time: Time | None
     retest_time: Time | None
     overruled: bool
+    why_untainted: str | None
 
     @property
     def fails(self) -> bool:
@@ -76,6 +79,19 @@ def partners_of(name: str, report: ReportStatus) -> list[str]:
     return sorted({member for trial in report.trials for member in trial.members} - {name})
 
 
+def _why_untainted(check: Check, report: ReportStatus) -> str | None:
+    """For a node whose failure would otherwise taint it."""
+    if report.overruled is not None:
+        return "a person released the node"
+    if not causes_of(report):
+        return None
+    if check.spec.remediation.mode == "Observe":
+        return "the check only observes"
+    if (ready := check.status.condition("Ready")) and ready.reason == BUDGET_EXCEEDED:
+        return f"held back by maxTainted ({check.spec.remediation.max_tainted})"
+    return None
+
+
 def case_of(
     check: Check, row: Row, report: ReportStatus, usual: Baseline, others: Mapping[str, Row], now: datetime
 ) -> Case:
@@ -102,4 +118,5 @@ def case_of(
         last_pass_time=report.last_pass_time,
         retest_time=report.backoff.retest_time,
         overruled=report.overruled is not None,
+        why_untainted=None if row.taints else _why_untainted(check, report),
     )

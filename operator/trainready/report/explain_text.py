@@ -20,7 +20,7 @@ def _answer(case: Explanation) -> Iterator[Text]:
     yield line((node.name, "bold"), ": ", styled(node.verdict), f" (check {case.check}{block})")
     for caveat in case.caveats:
         yield line("  ", styled(caveat, "Warning"))
-    untainted = "none; a person released the node" if case.overruled else "none"
+    untainted = f"none; {case.why_untainted}" if case.why_untainted else "none"
     yield line("  Taint     ", ", ".join(node.taints) or untainted)
     if case.released:
         yield line("  Released  ", case.released)

@@ -27,6 +27,16 @@ def _shared_network(first: NodeFinding, status: CheckStatus) -> str:
     )
 
 
+def _inside_and_across(steps: Sequence[TrialStep], partners: Sequence[Row], block: str) -> Iterator[str]:
+    mates = {row.name for row in partners if row.block == block}
+    rings = [step for step in steps if step.partners]
+    inside = [step for step in rings if mates.issuperset(step.partners) and not step.bad]
+    across = [step for step in rings if not mates.issuperset(step.partners)]
+    if inside and across:
+        failed = f"{sum(step.bad for step in across)} of {counted(len(across), 'test')}"
+        yield f"It passed inside {block}, and failed {failed} with other blocks."
+
+
 def _partners(first: NodeFinding, steps: Sequence[TrialStep], partners: Sequence[Row]) -> Iterator[str]:
     failed = {name for step in steps if step.bad and step.purpose is Purpose.PAIR for name in step.partners}
     sound = [row for row in partners if row.name in failed and row.verdict is Verdict.HEALTHY]
@@ -68,6 +78,8 @@ def grounds(
     elif first.scope is Scope.CONFIG:
         yield "The pod template or the cluster's set-up explains it, so this node is not blamed."
     elif first.scope is Scope.FABRIC:
+        if first.reason is Reason.UPLINK_SLOW and first.block:
+            yield from _inside_and_across(steps, partners, first.block)
         yield _shared_network(first, status)
     elif first.stage is Stage.TRIALS:
         yield from _partners(first, steps, partners)
