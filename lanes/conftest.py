@@ -31,7 +31,7 @@ def check(cluster):
 
 @pytest.fixture
 def no_taint(cluster):
-    """Named before `check`, it looks only once the operator has let go of the check, and so misses nothing."""
+    """Named before `check`, it looks only once the operator has let go of the check."""
     start = len(cluster.nodes.versions)
     yield
     taints = [taint for node in cluster.nodes.versions[start:] for taint in node["spec"].get("taints", ())]

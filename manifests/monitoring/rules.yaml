@@ -32,7 +32,7 @@ spec:
           labels: {severity: critical}
           annotations:
             summary: Check {{ $labels.check }} admits no jobs. `kubectl get thc {{ $labels.check }}` says why.
-            runbook_url: docs/gates.md#why-a-gate-is-closed
+            runbook_url: docs/checks.md#read-the-answer
         - alert: TrainreadyResultsAging
           expr: max by (check) (trainready_check_age_seconds / trainready_check_max_age_seconds) > 0.8
           for: 5m
@@ -55,7 +55,7 @@ spec:
           labels: {severity: critical}
           annotations:
             summary: maxTainted leaves {{ $value }} failing nodes of check {{ $labels.check }} schedulable.
-            runbook_url: docs/gates.md#why-a-gate-is-closed
+            runbook_url: docs/checks.md#read-the-answer
         - alert: TrainreadyNodeUnhealthy
           expr: >-
             max by (check, node, reason) (trainready_node_finding{severity="Failure"})
