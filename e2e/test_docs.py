@@ -1,10 +1,18 @@
-"""A real API server takes every check that the manual shows or `trainready init` prints."""
+"""A real API server takes every check that the manual shows or `init` prints, and its daily commands."""
+
+import os
+import re
+import subprocess
+import sys
+from itertools import dropwhile
+from pathlib import Path
 
 import pytest
 import yaml
 from typer.testing import CliRunner
 
 from e2e.api import CHECKS, Refused
+from e2e.lab import PATIENCE, fault, gpu
 from tests.docs import manual
 from tests.starter.jobs import KINDS
 from trainready.cli import app
@@ -12,6 +20,8 @@ from trainready.cli import app
 DRY_RUN = f"{CHECKS}?dryRun=All&fieldValidation=Strict"
 NAMESPACE = "/api/v1/namespaces/trainready-system"
 ENFORCE = "pod-security.kubernetes.io/enforce"
+DAILY_PAGES = ("docs/install.md", "docs/on-call.md", "docs/gates.md")
+DAILY = re.compile(r"trainready |kubectl (apply -f healthcheck|annotate .*thc|wait thc)")
 
 
 def dry_run(lab, text):
@@ -66,3 +76,33 @@ def test_init_fits_the_cluster_and_says_what_it_lacks(bare_lab):
         for spec in (check["spec"] for check in dry_run(lab, result.stdout))
     }
     assert selected == {True: ["aws-0000"], False: ["gpu-0000", "gpu-0001"]}
+
+
+def test_the_manuals_daily_commands_run_as_written(lab, tmp_path):
+    """Those that install something are run by the tests of what they install."""
+    lab.set_fleet(nodes=3, faults=[fault("link-down", 1, rail=2)])
+    (tmp_path / "job.yaml").write_text("{apiVersion: v1, kind: ConfigMap, metadata: {generateName: job-}}")
+    path = os.pathsep.join((str(lab.directory / "bin"), str(Path(sys.executable).parent), os.defpath))
+    environment = os.environ | {"KUBECONFIG": str(lab.directory / "kubeconfig"), "PATH": path}
+    lines = [line for page in DAILY_PAGES for line in manual.shell_lines() if line.place.startswith(page)]
+    # The manual's first `apply` is of the shipped file, which the first `init` replaces.
+    lines = list(dropwhile(lambda line: "trainready init" not in line.value, lines))
+    daily = [line for line in lines if DAILY.match(line.value)]
+    assert len(daily) > 10
+
+    for line in daily:
+        script = re.sub(r"gpu-\d{4}", gpu(1), line.value)
+        done = subprocess.run(
+            ["sh", "-c", script],
+            cwd=tmp_path,
+            env=environment,
+            capture_output=True,
+            text=True,
+            timeout=PATIENCE,
+            check=False,
+        )
+        # A command that reports a failure exits 1.
+        assert done.returncode <= (1 if script.startswith("trainready") else 0), f"{line}: {done.stderr}"
+        assert not re.search(r"^(Traceback|[Ee]rror)", done.stderr, re.MULTILINE), f"{line}: {done.stderr}"
+    assert (tmp_path / "h100.html").exists() and "by-hand" in (tmp_path / "repeat.yaml").read_text()
+    assert lab.status("h100")["lastHandledRequest"] == "build-42"

@@ -17,7 +17,6 @@ from trainready.cli import app
 
 SLOW_LINK, SLOW_NIC = gpu(0), gpu(2)
 ROOT = Path(__file__).parents[1]
-MANUAL = ROOT / "docs/on-call.md"
 
 
 def command(lab, *arguments):
@@ -99,7 +98,7 @@ def complete(lab, *words):
     return subprocess.check_output(arguments, env=os.environ | environment, text=True).split()[:-1]
 
 
-def test_from_the_page_to_the_cable(lab, tmp_path, monkeypatch):
+def test_from_the_page_to_the_cable(lab, tmp_path):
     faults = [fault("link-speed", 0, rail=2, gbps=100), fault("nic-slow", 2, rail=5, factor=0.5)]
     lab.set_fleet(nodes=5, faults=faults)
     watch_a_run(lab)
@@ -107,11 +106,6 @@ def test_from_the_page_to_the_cable(lab, tmp_path, monkeypatch):
     write_the_report(lab, tmp_path)
     make_mistakes(lab, tmp_path)
     assert complete(lab, "explain", "gpu-") == [gpu(number) for number in range(5)]
-
-    monkeypatch.chdir(tmp_path)
-    pattern = r"^(?:\$ )?trainready ((?:status|explain|report)[^|>#\n]*)"
-    documented = re.findall(pattern, MANUAL.read_text().replace(gpu(10), SLOW_NIC), re.MULTILINE)
-    assert documented and all(command(lab, *shlex.split(line)).exit_code < 2 for line in documented)
 
     assert set(lab.taints()) == {SLOW_LINK, SLOW_NIC}
     trials = lab.reports("h100")[SLOW_NIC]["trials"]
