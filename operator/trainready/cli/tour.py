@@ -19,7 +19,8 @@ from rich.text import Text
 from trainready.api.names import RUN_ANNOTATION, TaintKeys
 from trainready.api.request import request_for
 from trainready.api.shipped import shipped
-from trainready.api.status import Run
+from trainready.api.status import GroupedFinding, Run
+from trainready.findings import fix_of
 from trainready.report import terminal
 from trainready.report.words import activity, doing
 from trainready.sim import SimError
@@ -145,7 +146,7 @@ class _Tour:
             for finding in status.get("findings", ()):
                 if with_causes and finding.get("node") == node and finding["reason"] == reason:
                     self.say(finding["message"], "  cause  ")
-                    self.say(finding["fix"], "  fix    ")
+                    self.say(fix_of(GroupedFinding.model_validate(finding)), "  fix    ")
         ready = next(condition for condition in status["conditions"] if condition["type"] == "Ready")
         self.say(Text.assemble((f"Ready={ready['status']}", "bold"), f"  {ready['message']}"))
         if tainted != expected:
