@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
@@ -24,6 +25,11 @@ Text = Annotated[str, AfterValidator(one_line)]
 ShortText = Annotated[str, AfterValidator(lambda text: one_line(text, 253))]
 
 
+@lru_cache(maxsize=4096)
+def _shared_set(names: frozenset[str]) -> set[str]:
+    return set(names)
+
+
 class Model(BaseModel):
     """An immutable value whose JSON form has camelCase keys."""
 
@@ -35,8 +41,14 @@ class Model(BaseModel):
         use_attribute_docstrings=True,
     )
 
+    def model_post_init(self, context: Any, /) -> None:
+        # Pydantic's set of given fields outweighs most models' values, and a frozen one never changes it.
+        object.__setattr__(self, "__pydantic_fields_set__", _shared_set(frozenset(self.model_fields_set)))
+
     def but(self, **changes: Any) -> Self:
-        return self.model_copy(update=changes)
+        changed = self.model_copy(update=changes)
+        changed.model_post_init(None)
+        return changed
 
     def as_json(self) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude_none=True)
@@ -93,6 +105,12 @@ def fix_of(found: Finding) -> str:
     return found.fix.replace("-d DEVICE", f"-d {named[0]}") if named else found.fix
 
 
+@lru_cache(maxsize=1024)
+def _union(one: frozenset[Reason], other: frozenset[Reason]) -> frozenset[Reason]:
+    """Like nodes decide the same reasons, so a fleet's assessments can share one set."""
+    return one | other
+
+
 @dataclass(frozen=True)
 class Assessment:
     """What some rules made of one node's evidence.
@@ -105,4 +123,4 @@ class Assessment:
     decided: frozenset[Reason] = frozenset()
 
     def __or__(self, other: "Assessment") -> "Assessment":
-        return Assessment(self.findings + other.findings, self.decided | other.decided)
+        return Assessment(self.findings + other.findings, _union(self.decided, other.decided))
