@@ -9,8 +9,8 @@ NO_DEBUG = "from trainready.rig import steps; steps._VERBOSE = ()"
 NO_IPC_LOCK = """
 from trainready.rig import pods
 whole = pods.like_the_template
-def without(*arguments):
-    pod = whole(*arguments)
+def without(*arguments, **options):
+    pod = whole(*arguments, **options)
     pod["containers"][0]["securityContext"]["capabilities"]["add"] = []
     return pod
 pods.like_the_template = without
@@ -18,8 +18,8 @@ pods.like_the_template = without
 NO_HOST_VIEW = """
 from trainready.rig import pods
 whole = pods.host_probe
-def without(*arguments):
-    pod = whole(*arguments)
+def without(*arguments, **options):
+    pod = whole(*arguments, **options)
     pod["spec"]["hostNetwork"] = False
     container = pod["spec"]["containers"][0]
     container["volumeMounts"] = [m for m in container["volumeMounts"] if m["name"] != "sys"]
