@@ -2,10 +2,10 @@
 
 import os
 import re
-import subprocess
 import sys
 from itertools import dropwhile
 from pathlib import Path
+from subprocess import DEVNULL, PIPE, Popen
 
 import pytest
 import yaml
@@ -92,17 +92,14 @@ def test_the_manuals_daily_commands_run_as_written(lab, tmp_path):
 
     for line in daily:
         script = re.sub(r"gpu-\d{4}", gpu(1), line.value)
-        done = subprocess.run(
-            ["sh", "-c", script],
-            cwd=tmp_path,
-            env=environment,
-            capture_output=True,
-            text=True,
-            timeout=PATIENCE,
-            check=False,
-        )
+        shell = ["timeout", str(PATIENCE), "sh", "-c", script]
+        with Popen(shell, cwd=tmp_path, env=environment, stdout=DEVNULL, stderr=PIPE, text=True) as command:
+            # A simulated run can end before the command has started to follow it.
+            while "--watch" in script and command.poll() is None:
+                lab.run_again("h100")
+            said = command.communicate()[1]
         # A command that reports a failure exits 1.
-        assert done.returncode <= (1 if script.startswith("trainready") else 0), f"{line}: {done.stderr}"
-        assert not re.search(r"^(Traceback|[Ee]rror)", done.stderr, re.MULTILINE), f"{line}: {done.stderr}"
+        assert command.returncode <= (1 if script.startswith("trainready") else 0), f"{line}: {said}"
+        assert not re.search(r"^(Traceback|[Ee]rror)", said, re.MULTILINE), f"{line}: {said}"
     assert (tmp_path / "h100.html").exists() and "by-hand" in (tmp_path / "repeat.yaml").read_text()
     assert lab.status("h100")["lastHandledRequest"] == "build-42"
