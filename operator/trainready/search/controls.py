@@ -45,8 +45,8 @@ def _tries(tallies: Sequence[Tally]) -> Tries:
     return Tries(sum(good for good, _, _ in tallies), sum(slow + crashes for _, slow, crashes in tallies))
 
 
-def _own_tries(tallies: Sequence[Tally]) -> Tries:
-    if (tries := _tries(tallies)).good:
+def _own_tries(tallies: Sequence[Tally], *, steady: bool) -> Tries:
+    if (tries := _tries(tallies)).good or not steady:
         return tries
     return Tries(0, sum(slow + TRIES_PER_STEADY_CRASH * crashes for _, slow, crashes in tallies))
 
@@ -97,7 +97,8 @@ class Controls:
     def _comparisons(self, name: str) -> list[tuple[Tries, Tries]]:
         """Its tries beside its controls': all rings, those inside its block, and those with the loopbacks."""
         evidence, block = self.evidence, self.evidence.block(name)
-        own = evidence.accusations(name)
+        # Its accusations alone would be the worst of its results, and so stand out by selection.
+        own = [r for r in evidence.pairs(name) if r.partner_of(name) in evidence.cleared and not r.lenient]
         # A ring that passed by a lowered floor would have passed through a slow switch too.
         blind = block is not None and evidence.fleet.oversubscribed
         others = [r for r in self._rings[block] if name not in r.members and not (blind and r.lenient)]
@@ -107,7 +108,8 @@ class Controls:
             loops = [result.loop_tries[name] for result in own if name in result.loop_tries]
             others_loops = [tally for other, tally in self._loops[block] if other != name]
             sides.append((_rings(own) + loops, others_at_home + others_loops))
-        return [(_own_tries(mine), _tries(theirs)) for mine, theirs in sides if mine]
+        steady = self._steady(name)
+        return [(_own_tries(mine, steady=steady), _tries(theirs)) for mine, theirs in sides if mine]
 
     def pairs_wanted(self, name: str) -> int:
         """How many long pairs would have to pass for it to stand out. 0 if no number would do."""
