@@ -78,6 +78,7 @@ def test_init_fits_the_cluster_and_says_what_it_lacks(bare_lab):
     assert selected == {True: ["aws-0000"], False: ["gpu-0000", "gpu-0001"]}
 
 
+@pytest.mark.exhaustive
 def test_the_manuals_daily_commands_run_as_written(lab, tmp_path):
     """Those that install something are run by the tests of what they install."""
     lab.set_fleet(nodes=3, faults=[fault("link-down", 1, rail=2)])

@@ -11,7 +11,7 @@ from e2e.lab import fault, gpu
 EXAMPLE = Path(__file__).parents[1] / "healthcheck.yaml"
 
 
-@pytest.mark.parametrize("nodes", [1, 2, 3, 5, 32])
+@pytest.mark.parametrize("nodes", [1, 2, 3, 5, pytest.param(32, marks=pytest.mark.exhaustive)])
 def test_a_healthy_fleet_is_ready_with_no_finding(lab, nodes):
     lab.set_fleet(nodes=nodes)
     assert lab.kubectl("apply", "-f", EXAMPLE).returncode == 0
