@@ -136,6 +136,18 @@ spec:
                     fix:
                       description: What to do.
                       type: string
+                    action:
+                      description: The kind of work that the fix is.
+                      type: string
+                      enum:
+                      - ResetGPU
+                      - Reboot
+                      - Replace
+                      - Inspect
+                      - FixFabric
+                      - FixConfig
+                      - FixJob
+                      - None
                     node:
                       description: The node concerned.
                       type: string
@@ -147,6 +159,12 @@ spec:
                       type: integer
                     block:
                       description: The block concerned.
+                      type: string
+                    switch:
+                      description: The switch concerned, or the one at the other end of the NIC's cable.
+                      type: string
+                    port:
+                      description: That switch's port.
                       type: string
                     observed:
                       description: The measured value, with its unit.
@@ -322,6 +340,18 @@ spec:
                           fix:
                             description: What to do.
                             type: string
+                          action:
+                            description: The kind of work that the fix is.
+                            type: string
+                            enum:
+                            - ResetGPU
+                            - Reboot
+                            - Replace
+                            - Inspect
+                            - FixFabric
+                            - FixConfig
+                            - FixJob
+                            - None
                           node:
                             description: The node concerned.
                             type: string
@@ -333,6 +363,12 @@ spec:
                             type: integer
                           block:
                             description: The block concerned.
+                            type: string
+                          switch:
+                            description: The switch concerned, or the one at the other end of the NIC's cable.
+                            type: string
+                          port:
+                            description: That switch's port.
                             type: string
                           observed:
                             description: The measured value, with its unit.
@@ -520,6 +556,29 @@ spec:
                 description: Whether the node is due for the tests that need idle GPUs. They run as soon as it is
                   idle.
                 type: boolean
+              suspicion:
+                description: A sign that the node may be faulty. It orders a test, which ends it, and never taints.
+                type: object
+                required:
+                - cause
+                - since
+                - message
+                properties:
+                  cause:
+                    description: A job failed on the node, one of its NICs carries little of its job's traffic,
+                      or a person asked. Such as JobFailed, OddTraffic, Requested.
+                    type: string
+                    pattern: ^[A-Z][A-Za-z0-9]{0,62}$
+                  since:
+                    description: When the sign was seen.
+                    type: string
+                    format: date-time
+                  job:
+                    description: The job, as namespace/name.
+                    type: string
+                  message:
+                    description: What was seen.
+                    type: string
               startFailures:
                 description: The probes whose container does not start. The node is not fit while there is one.
                 type: array

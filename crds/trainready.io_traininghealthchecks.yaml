@@ -199,6 +199,10 @@ spec:
                     x-kubernetes-validations:
                     - message: must be at most 5m
                       rule: duration(self) <= duration('5m')
+                  watch:
+                    description: If true, a watcher stays on each node and reports a hard fault at once.
+                    type: boolean
+                    default: true
                   tolerations:
                     description: Its tolerations, beside those for trainready's own taints. Unset, it tolerates
                       every taint.
@@ -325,6 +329,10 @@ spec:
                   blockLabel:
                     description: The node label that names a block. Unset, well-known labels are tried.
                     type: string
+                  discover:
+                    description: If true, each port is asked for the switch and port at the other end of its cable.
+                    type: boolean
+                    default: true
               thresholds:
                 description: Fixed minimums. Each one left unset is derived from the hardware and from like nodes.
                 type: object
@@ -368,14 +376,14 @@ spec:
                 - message: has an unknown reason; the manual's reasons.md lists them
                   rule: self.all(reason, reason in ['GPUMissing', 'GPUHardwareError', 'GPUApplicationError', 'GPUThrottled',
                     'NVLinkDown', 'NVLinkErrors', 'NodeBandwidthLow', 'PCIeDegraded', 'NICMissing', 'LinkDown',
-                    'LinkSpeedLow', 'LinkErrors', 'DCQCNOff', 'NICConfigDiffers', 'RDMANotRequested', 'NetworkCountMismatch',
-                    'ReferenceMissing', 'MemlockLimited', 'ShmTooSmall', 'NICsUnused', 'RDMADevicesMissing', 'GIDNotRoCEv2',
-                    'NICMisaligned', 'TopologyPolicyMismatch', 'SocketFallback', 'GDROff', 'ACSEnabled', 'IOMMUTranslating',
-                    'BusBandwidthLow', 'RDMABandwidthLow', 'NCCLFailed', 'BandwidthDrift', 'FewChannels', 'FloorGuessed',
-                    'UplinkSlow', 'RailSlow', 'RailDown', 'PauseStorm', 'Congestion', 'ECMPImbalance', 'SharedFault',
-                    'MPIOperatorMissing', 'TaintNotTolerated', 'NodeNotMarked', 'NotMeasured', 'CommunicationBound',
-                    'DataStarved', 'MemoryBound', 'LaunchBound', 'TensorCoresIdle', 'SlowRank', 'StepTimeDrift',
-                    'MFUDrop', 'CollectiveTimeout', 'PlacementPoor'])
+                    'LinkSpeedLow', 'LinkErrors', 'DCQCNOff', 'NICConfigDiffers', 'Miscabled', 'RDMANotRequested',
+                    'NetworkCountMismatch', 'ReferenceMissing', 'MemlockLimited', 'ShmTooSmall', 'NICsUnused', 'RDMADevicesMissing',
+                    'GIDNotRoCEv2', 'NICMisaligned', 'TopologyPolicyMismatch', 'SocketFallback', 'GDROff', 'ACSEnabled',
+                    'IOMMUTranslating', 'BusBandwidthLow', 'RDMABandwidthLow', 'NCCLFailed', 'BandwidthDrift', 'FewChannels',
+                    'FloorGuessed', 'UplinkSlow', 'RailSlow', 'RailDown', 'PauseStorm', 'Congestion', 'ECMPImbalance',
+                    'SharedFault', 'MPIOperatorMissing', 'TaintNotTolerated', 'NodeNotMarked', 'RecurringFailures',
+                    'WatcherDown', 'NotMeasured', 'CommunicationBound', 'DataStarved', 'MemoryBound', 'LaunchBound',
+                    'TensorCoresIdle', 'SlowRank', 'StepTimeDrift', 'MFUDrop', 'CollectiveTimeout', 'PlacementPoor'])
                 additionalProperties:
                   type: string
                   enum:
@@ -410,6 +418,60 @@ spec:
                     - Release
                     - Retain
                     default: Release
+              reserve:
+                description: The turn that a node gets between two jobs when it is due for a test.
+                type: object
+                default: {}
+                properties:
+                  maxNodes:
+                    description: 'The most nodes that are idle and held at once: a count, or a share rounded up.
+                      0 turns turns off.'
+                    maxLength: 16
+                    default: 10%
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: must be a count, or a percentage from 0% to 100%
+                      rule: 'type(self) == int ? self >= 0 : self.matches(''^(100|[1-9]?[0-9])%$'')'
+                  timeout:
+                    description: The longest that a job waits for a node, even if the operator is dead.
+                    type: string
+                    pattern: ^([0-9]{1,6}(\.[0-9]+)?(ms|s|m|h))+$
+                    maxLength: 32
+                    default: 10m
+                    x-kubernetes-validations:
+                    - message: must be at least 1s
+                      rule: duration(self) >= duration('1s')
+              repair:
+                description: How failing nodes are handed to a repair system.
+                type: object
+                default: {}
+                properties:
+                  maxNodes:
+                    description: 'The most nodes in repair at once, over all checks: a count, or a share rounded
+                      up. 0 asks for none.'
+                    maxLength: 16
+                    default: 2%
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: must be a count, or a percentage from 0% to 100%
+                      rule: 'type(self) == int ? self >= 0 : self.matches(''^(100|[1-9]?[0-9])%$'')'
+                  labels:
+                    description: The node labels with which a provider is asked for each kind of repair.
+                    type: object
+                    default: {}
+                    properties:
+                      Reboot:
+                        description: Labels that ask for a reboot.
+                        type: object
+                        maxProperties: 8
+                        additionalProperties:
+                          type: string
+                      Replace:
+                        description: Labels that ask for another machine.
+                        type: object
+                        maxProperties: 8
+                        additionalProperties:
+                          type: string
             default: {}
           status:
             description: The check's answer.
@@ -530,6 +592,18 @@ spec:
                     fix:
                       description: What to do.
                       type: string
+                    action:
+                      description: The kind of work that the fix is.
+                      type: string
+                      enum:
+                      - ResetGPU
+                      - Reboot
+                      - Replace
+                      - Inspect
+                      - FixFabric
+                      - FixConfig
+                      - FixJob
+                      - None
                     node:
                       description: The node concerned.
                       type: string
@@ -541,6 +615,12 @@ spec:
                       type: integer
                     block:
                       description: The block concerned.
+                      type: string
+                    switch:
+                      description: The switch concerned, or the one at the other end of the NIC's cable.
+                      type: string
+                    port:
+                      description: That switch's port.
                       type: string
                     observed:
                       description: The measured value, with its unit.

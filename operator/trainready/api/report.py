@@ -258,6 +258,25 @@ class StartFailure(Model):
     """What the runtime last said."""
 
 
+class SuspicionCause(OpenEnum):
+    JOB_FAILED = "JobFailed"
+    ODD_TRAFFIC = "OddTraffic"
+    REQUESTED = "Requested"
+
+
+class Suspicion(Model):
+    """A sign that the node may be faulty. It orders a test, which ends it, and never taints."""
+
+    cause: SuspicionCause
+    """A job failed on the node, one of its NICs carries little of its job's traffic, or a person asked."""
+    since: Time
+    """When the sign was seen."""
+    job: Text | None = None
+    """The job, as namespace/name."""
+    message: Text
+    """What was seen."""
+
+
 class Evidence(Model):
     """Probe output, as base64 of zlib-compressed JSON."""
 
@@ -308,6 +327,7 @@ class ReportStatus(Model):
     """A hash of the thresholds and severities that the findings were judged by."""
     deferred: bool = False
     """Whether the node is due for the tests that need idle GPUs. They run as soon as it is idle."""
+    suspicion: Suspicion | None = None
     start_failures: tuple[StartFailure, ...] | None = None
     """The probes whose container does not start. The node is not fit while there is one."""
     other_test_since: Time | None = None

@@ -93,6 +93,8 @@ class HostProbe(Model):
         default="10s", json_schema_extra=cel(("duration(self) <= duration('5m')", "must be at most 5m"))
     )
     """How long it watches error counters."""
+    watch: bool = True
+    """If true, a watcher stays on each node and reports a hard fault at once."""
     tolerations: tuple[Embedded, ...] | None = None
     """Its tolerations, beside those for trainready's own taints. Unset, it tolerates every taint."""
     runtime_class_name: str | None = None
@@ -161,6 +163,8 @@ class Fabric(Model):
     """A block's uplink capacity as a share of its nodes' capacity: 50 for 2:1 oversubscription."""
     block_label: str | None = None
     """The node label that names a block. Unset, well-known labels are tried."""
+    discover: bool = True
+    """If true, each port is asked for the switch and port at the other end of its cable."""
 
 
 class Thresholds(Model):
@@ -185,6 +189,32 @@ class Remediation(Model):
     """The most nodes that may be tainted at once: a count, or a share rounded up."""
     on_delete: Literal["Release", "Retain"] = "Release"
     """Whether deleting the check removes its taints."""
+
+
+class Reserve(Model):
+    """The turn that a node gets between two jobs when it is due for a test."""
+
+    max_nodes: Share = "10%"
+    """The most nodes that are idle and held at once: a count, or a share rounded up. 0 turns turns off."""
+    timeout: Duration = Field(default="10m", json_schema_extra=_AT_LEAST_A_SECOND)
+    """The longest that a job waits for a node, even if the operator is dead."""
+
+
+class RepairLabels(Model):
+    """The node labels with which a provider is asked for each kind of repair."""
+
+    reboot: dict[str, str] = Field(default={}, alias="Reboot", max_length=8)
+    """Labels that ask for a reboot."""
+    replace_node: dict[str, str] = Field(default={}, alias="Replace", max_length=8)
+    """Labels that ask for another machine."""
+
+
+class Repair(Model):
+    """How failing nodes are handed to a repair system."""
+
+    max_nodes: Share = "2%"
+    """The most nodes in repair at once, over all checks: a count, or a share rounded up. 0 asks for none."""
+    labels: RepairLabels = RepairLabels()
 
 
 _KNOWN_REASONS = cel(
@@ -229,6 +259,8 @@ class CheckSpec(Model):
     )
     """A severity for any reason, in place of its default. Ignore never hides why a node is Unknown."""
     remediation: Remediation = Remediation()
+    reserve: Reserve = Reserve()
+    repair: Repair = Repair()
 
     @field_validator("schedule")
     @classmethod
@@ -271,7 +303,7 @@ class CheckSpec(Model):
     def tests(self) -> str:
         """A hash of what is tested and how. A change starts a run over every node."""
         fields = ("node_selector", "template", "host_probe", "nccl", "fabric")
-        return self.digest(*fields, without={"host_probe": {"interval"}})
+        return self.digest(*fields, without={"host_probe": {"interval", "watch"}, "fabric": {"discover"}})
 
     @cached_property
     def limits(self) -> str:

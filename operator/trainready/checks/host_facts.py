@@ -38,7 +38,7 @@ class HostReader(Probe):
     facts = HostFacts
 
     def config_hash(self, spec: CheckSpec) -> str:
-        return spec.digest("host_probe", without={"host_probe": {"interval", "tolerations"}})
+        return spec.digest("host_probe", without={"host_probe": {"interval", "watch", "tolerations"}})
 
     def manifest(self, pool: Pool) -> Manifest:
         return partial(host_pod, pool.spec)

@@ -2,7 +2,16 @@
 
 from trainready.findings.finding import Assessment, Finding, Model, Text, finding, fix_of, one_line
 from trainready.findings.open_enum import OpenEnum
-from trainready.findings.reasons import REASONS, Area, Reason, Scope, Severity, area_of, checklist_position
+from trainready.findings.reasons import (
+    REASONS,
+    Area,
+    Reason,
+    RepairAction,
+    Scope,
+    Severity,
+    area_of,
+    checklist_position,
+)
 
 __all__ = [
     "REASONS",
@@ -12,6 +21,7 @@ __all__ = [
     "Model",
     "OpenEnum",
     "Reason",
+    "RepairAction",
     "Scope",
     "Severity",
     "Text",

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
-from trainready.findings.reasons import REASONS, Reason, Scope, Severity, checklist_position
+from trainready.findings.reasons import REASONS, Reason, RepairAction, Scope, Severity, checklist_position
 
 MAX_WORKLOADS = 5
 
@@ -72,6 +72,8 @@ class Finding(Model):
     """What was seen."""
     fix: Text
     """What to do."""
+    action: RepairAction | None = None
+    """The kind of work that the fix is."""
     node: ShortText | None = None
     """The node concerned."""
     device: ShortText | None = None
@@ -80,6 +82,10 @@ class Finding(Model):
     """The compute NIC's position in its node, from 0."""
     block: ShortText | None = None
     """The block concerned."""
+    switch: ShortText | None = None
+    """The switch concerned, or the one at the other end of the NIC's cable."""
+    port: ShortText | None = None
+    """That switch's port."""
     observed: ShortText | None = None
     """The measured value, with its unit."""
     expected: ShortText | None = None

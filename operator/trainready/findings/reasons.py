@@ -22,6 +22,20 @@ class Scope(StrEnum):
     WORKLOAD = "Workload"
 
 
+class RepairAction(StrEnum):
+    """The kind of work that ends a fault."""
+
+    RESET_GPU = "ResetGPU"
+    REBOOT = "Reboot"
+    REPLACE = "Replace"
+    INSPECT = "Inspect"
+    """A person, at the node."""
+    FIX_FABRIC = "FixFabric"
+    FIX_CONFIG = "FixConfig"
+    FIX_JOB = "FixJob"
+    NONE = "None"
+
+
 class Area(StrEnum):
     """A group of reasons. The value is its condition's type."""
 
@@ -126,6 +140,10 @@ class Reason(OpenEnum):
     NIC_CONFIG_DIFFERS = "NICConfigDiffers", _warning(
         Area.LINKS, Scope.NODE,
         "Bring the NIC's firmware and MTU in line with like nodes."
+    )
+    MISCABLED = "Miscabled", _warning(
+        Area.LINKS, Scope.NODE,
+        "Move the cable to the leaf switch that serves this rail on the other nodes of the block."
     )
     RDMA_NOT_REQUESTED = "RDMANotRequested", _failure(
         Area.POD_SPEC, Scope.CONFIG,
@@ -258,6 +276,14 @@ class Reason(OpenEnum):
     NODE_NOT_MARKED = "NodeNotMarked", _warning(
         None, Scope.CONFIG,
         "Let the operator's service account patch this node: check its RBAC, and admission policies on nodes."
+    )
+    RECURRING_FAILURES = "RecurringFailures", _failure(
+        None, Scope.NODE,
+        "Have the machine replaced or serviced. `trainready explain` shows its failures."
+    )
+    WATCHER_DOWN = "WatcherDown", _warning(
+        None, Scope.NODE,
+        "Look at the node's watcher pod with `kubectl describe`. The periodic probe still runs."
     )
     NOT_MEASURED = "NotMeasured", _warning(
         None, Scope.NODE,
