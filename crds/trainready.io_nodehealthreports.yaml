@@ -137,7 +137,7 @@ spec:
                       description: What to do.
                       type: string
                     action:
-                      description: The kind of work that the fix is.
+                      description: The kind of work that the fix is. Every finding has one.
                       type: string
                       enum:
                       - ResetGPU
@@ -341,7 +341,7 @@ spec:
                             description: What to do.
                             type: string
                           action:
-                            description: The kind of work that the fix is.
+                            description: The kind of work that the fix is. Every finding has one.
                             type: string
                             enum:
                             - ResetGPU

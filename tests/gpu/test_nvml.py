@@ -12,7 +12,15 @@ from trainready.facts.pod.probe import PodFacts
 
 pytestmark = pytest.mark.gpu
 
-FIELDS = ("index", "pci.bus_id", "name", "driver_version", "ecc.errors.uncorrected.volatile.total")
+FIELDS = (
+    "index",
+    "pci.bus_id",
+    "name",
+    "driver_version",
+    "ecc.errors.uncorrected.volatile.total",
+    "uuid",
+    "serial",
+)
 
 
 def smi(*arguments):
@@ -64,6 +72,12 @@ def test_health_is_read_and_what_is_unsupported_stays_unknown(listed, gpus):
         assert gpu.uncorrected_ecc == (int(errors) if errors.isdecimal() else None)
         assert gpu.clock_events is not None
         assert not gpu.lost
+
+
+def test_each_gpu_has_its_uuid_and_serial(listed, gpus):
+    for address, gpu in gpus.items():
+        serial = listed[address]["serial"]
+        assert (gpu.uuid, gpu.serial) == (listed[address]["uuid"], serial if serial.isdecimal() else None)
 
 
 def test_active_nvlinks_are_counted(gpus):

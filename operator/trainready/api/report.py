@@ -10,7 +10,7 @@ from pydantic import AfterValidator, Field
 from trainready.api.status import Stage
 from trainready.api.trial import Trial
 from trainready.api.units import Bandwidth, Time
-from trainready.findings import Area, Finding, Model, OpenEnum, Reason, Scope, Text
+from trainready.findings import Area, Finding, Model, OpenEnum, Reason, RepairAction, Scope, Text
 
 T = TypeVar("T")
 
@@ -60,6 +60,14 @@ class NodeFinding(Finding):
     """Other nodes show that its cause was repaired. It is a Warning until this node is tested again."""
     not_retested: Text | None = None
     """Why the test that found it has not been repeated."""
+
+    def _usual_action(self) -> RepairAction:
+        """No machine is repaired for a failure that may not be its own."""
+        action = super()._usual_action()
+        if self.shared and self.scope is Scope.NODE:
+            return RepairAction.FIX_CONFIG
+        in_doubt = self.ambiguous or self.by_threshold or self.by_template
+        return RepairAction.INSPECT if in_doubt and action.takes_the_machine else action
 
     @property
     def is_common(self) -> bool:

@@ -18,7 +18,7 @@ from trainready.checks.pool import likeness
 from trainready.checks.start_errors import FAILED_STARTS, concerns_gpus, is_of_the_set_up, names_a_sick_gpu
 from trainready.facts.host import HostFacts
 from trainready.facts.pod.resources import GPU_RESOURCE
-from trainready.findings import Area, Assessment, Reason, Severity, area_of, finding, one_line
+from trainready.findings import Area, Assessment, Reason, RepairAction, Severity, area_of, finding, one_line
 
 WITNESSES = 3
 # The second retest of a node comes this long after its first failure.
@@ -134,8 +134,10 @@ def unjudged(error: str, doubt: str) -> str:
 
 def blamed(error: str) -> Assessment:
     message = f"NVIDIA's runtime cannot start a container on this node, and can on like nodes: {error}"
-    fix = _FIX_OF_THE_SET_UP if is_of_the_set_up(error) else _FIX
-    return Assessment((finding(Reason.GPU_HARDWARE_ERROR, message, observed=_OBSERVED, fix=fix),))
+    found = finding(Reason.GPU_HARDWARE_ERROR, message, observed=_OBSERVED, fix=_FIX)
+    if is_of_the_set_up(error):
+        found = found.replace(fix=_FIX_OF_THE_SET_UP, action=RepairAction.FIX_CONFIG)
+    return Assessment((found,))
 
 
 def without_nvml(assessment: Assessment, error: str, doubt: str | None) -> Assessment:

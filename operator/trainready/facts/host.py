@@ -11,6 +11,7 @@ from trainready.findings import Model
 
 MAX_XIDS = 16
 MAX_PODS = 16
+MAX_GONE = 16
 MAX_LINKS = 32
 ACTIVE_BACKUP = "active-backup"
 BUSY_PERCENT = 50
@@ -20,6 +21,9 @@ BUSY_PERCENT = 50
 class Gpu(Device):
     index: Count | None = None
     """As nvidia-smi numbers it."""
+    uuid: Name | None = None
+    serial: Name | None = None
+    """The number on its board, which two GPUs may share."""
     model: Name | None = None
     pci_id: Name | None = None
     """PCI vendor and device, such as 10de:2330."""
@@ -61,6 +65,10 @@ class Nic(Device):
 
     name: Name
     port: Count = 1
+    guid: Name | None = None
+    """As ibstat prints it: the port's on InfiniBand, and otherwise the device's."""
+    serial: Name | None = None
+    """The number on its card."""
     model: Name | None = None
     """PCI vendor and device, such as 15b3:1021."""
     board: Name | None = None
@@ -115,6 +123,17 @@ class Nic(Device):
         return f"{self.address or self.name}/{self.port}"
 
 
+class Part(Model):
+    """A GPU or NIC, as a ticket names it."""
+
+    kind: Literal["GPU", "NIC"]
+    address: Name | None = None
+    id: Name | None = None
+    """The GPU's UUID or the NIC's GUID."""
+    serial: Name | None = None
+    name: Name | None = None
+
+
 class Kubelet(Model):
     topology_policy: Name | None = None
     topology_scope: Name | None = None
@@ -137,6 +156,8 @@ class RunningPod(Model):
 class HostFacts(Model):
     probe: Literal["host"]
     boot_id: Name | None = None
+    serial: Name | None = None
+    """The machine's serial number, from its firmware. A virtual machine has the instance's, if any."""
     uptime_seconds: Amount | None = None
     window_seconds: Amount | None = None
     virtual: bool | None = None
@@ -158,6 +179,8 @@ class HostFacts(Model):
     """The count that an earlier probe of this node found, if that was higher. The operator fills it in."""
     most_nics: Count = 0
     """The same for `nics`."""
+    gone: tuple[Part, ...] = Field(default=(), max_length=MAX_GONE)
+    """The parts that only an earlier probe found. The operator fills it in."""
     partial: bool = False
     """A read failed that is needed to tell compute NICs from the others."""
     xids: tuple[Xid, ...] | None = Field(default=None, max_length=MAX_XIDS)

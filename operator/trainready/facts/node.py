@@ -44,6 +44,8 @@ class Node:
     cordoned: bool = False
     deleting: bool = False
     boot_id: str | None = None
+    provider_id: str | None = None
+    system_uuid: str | None = None
     condition: tuple[str, str] | None = None
     """Status and reason of TrainingReady."""
     resource_version: str = field(default="", compare=False)
@@ -122,6 +124,8 @@ def node_of(body: Mapping[str, Any]) -> Node:
         cordoned=bool(spec.get("unschedulable")),
         deleting="deletionTimestamp" in metadata,
         boot_id=(status.get("nodeInfo") or {}).get("bootID") or None,
+        provider_id=spec.get("providerID") or None,
+        system_uuid=(status.get("nodeInfo") or {}).get("systemUUID") or None,
         condition=(ours["status"], ours.get("reason", "")) if ours else None,
         resource_version=metadata["resourceVersion"],
     )

@@ -11,6 +11,8 @@ from trainready.findings.reasons import (
     Severity,
     area_of,
     checklist_position,
+    prevailing,
+    usual_action,
 )
 
 __all__ = [
@@ -30,4 +32,6 @@ __all__ = [
     "finding",
     "fix_of",
     "one_line",
+    "prevailing",
+    "usual_action",
 ]

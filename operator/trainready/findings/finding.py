@@ -8,7 +8,15 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
-from trainready.findings.reasons import REASONS, Reason, RepairAction, Scope, Severity, checklist_position
+from trainready.findings.reasons import (
+    REASONS,
+    Reason,
+    RepairAction,
+    Scope,
+    Severity,
+    checklist_position,
+    usual_action,
+)
 
 MAX_WORKLOADS = 5
 
@@ -73,7 +81,7 @@ class Finding(Model):
     fix: Text
     """What to do."""
     action: RepairAction | None = None
-    """The kind of work that the fix is."""
+    """The kind of work that the fix is. Every finding has one."""
     node: ShortText | None = None
     """The node concerned."""
     device: ShortText | None = None
@@ -93,6 +101,23 @@ class Finding(Model):
     workloads: tuple[ShortText, ...] | None = Field(default=None, max_length=MAX_WORKLOADS)
     """GPU pods now running on the node, as namespace/name."""
 
+    def model_post_init(self, context: Any, /) -> None:
+        if self.action is None:
+            self.__dict__["action"] = self._usual_action()
+        super().model_post_init(context)
+
+    def _usual_action(self) -> RepairAction:
+        return usual_action(self.reason, self.scope, self.severity)
+
+    def replace(self, **changes: Any) -> Self:
+        """The finding with these fields changed. If that moves the fix elsewhere, the action follows."""
+        changed = super().replace(**changes)
+        if changed is not self and "action" not in changes:
+            usual = changed._usual_action()
+            if changed.reason is not self.reason or usual is not self._usual_action():
+                changed.__dict__["action"] = usual
+        return changed
+
     @property
     def fails(self) -> bool:
         return self.severity is Severity.FAILURE
@@ -104,7 +129,7 @@ class Finding(Model):
 
 
 def finding(reason: Reason, message: str, **details: Any) -> Finding:
-    """A finding with its reason's scope, severity and fix, unless `details` says otherwise."""
+    """A finding with its reason's scope, severity, fix and action, unless `details` says otherwise."""
     defaults = REASONS[reason]
     fields = {"scope": defaults.scope, "severity": defaults.severity, "fix": defaults.fix} | details
     return Finding(reason=reason, message=message, **fields)

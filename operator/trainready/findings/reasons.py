@@ -1,5 +1,6 @@
 """Every reason that trainready can give, in the checklist's order, with its defaults and fix."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Self
@@ -35,6 +36,11 @@ class RepairAction(StrEnum):
     FIX_JOB = "FixJob"
     NONE = "None"
 
+    @property
+    def takes_the_machine(self) -> bool:
+        """Whether it resets, reboots or replaces the machine, which a repair system can do."""
+        return self in (RepairAction.RESET_GPU, RepairAction.REBOOT, RepairAction.REPLACE)
+
 
 class Area(StrEnum):
     """A group of reasons. The value is its condition's type."""
@@ -54,14 +60,16 @@ class Defaults:
     scope: Scope
     severity: Severity
     fix: str
+    on_node: RepairAction = RepairAction.INSPECT
+    """The action where the fix is in one node. Repair systems act on Reboot and Replace with no person."""
 
 
-def _failure(area: Area | None, scope: Scope, fix: str) -> Defaults:
-    return Defaults(area, scope, Severity.FAILURE, fix)
+def _failure(area: Area | None, scope: Scope, fix: str, *on_node: RepairAction) -> Defaults:
+    return Defaults(area, scope, Severity.FAILURE, fix, *on_node)
 
 
-def _warning(area: Area | None, scope: Scope, fix: str) -> Defaults:
-    return Defaults(area, scope, Severity.WARNING, fix)
+def _warning(area: Area | None, scope: Scope, fix: str, *on_node: RepairAction) -> Defaults:
+    return Defaults(area, scope, Severity.WARNING, fix, *on_node)
 
 
 # fmt: off
@@ -76,12 +84,14 @@ class Reason(OpenEnum):
     GPU_MISSING = "GPUMissing", _failure(
         Area.GPUS, Scope.NODE,
         "Run `nvidia-smi` and `dmesg | grep Xid` on the node. Power-cycle it; if the GPU stays away, have"
-        " it reseated or replaced."
+        " it reseated or replaced.",
+        RepairAction.REBOOT,
     )
     GPU_HARDWARE_ERROR = "GPUHardwareError", _failure(
         Area.GPUS, Scope.NODE,
         "Drain and reboot the node. If the error returns, run `dcgmi diag -r 3` and have the GPU "
-        "replaced."
+        "replaced.",
+        RepairAction.REBOOT,
     )
     GPU_APPLICATION_ERROR = "GPUApplicationError", _warning(
         Area.GPUS, Scope.WORKLOAD,
@@ -96,12 +106,14 @@ class Reason(OpenEnum):
     NVLINK_DOWN = "NVLinkDown", _failure(
         Area.GPUS, Scope.NODE,
         "Check `nvidia-smi nvlink -s` and Fabric Manager, then reboot. If the link stays down, have the "
-        "baseboard serviced."
+        "baseboard serviced.",
+        RepairAction.REBOOT,
     )
     NVLINK_ERRORS = "NVLinkErrors", _failure(
         Area.GPUS, Scope.NODE,
         "Watch `nvidia-smi nvlink -e` under load. If errors keep rising after a reboot, have the "
-        "baseboard serviced."
+        "baseboard serviced.",
+        RepairAction.REBOOT,
     )
     NODE_BANDWIDTH_LOW = "NodeBandwidthLow", _failure(
         Area.GPUS, Scope.NODE,
@@ -115,7 +127,8 @@ class Reason(OpenEnum):
     NIC_MISSING = "NICMissing", _failure(
         Area.LINKS, Scope.NODE,
         "Look for the NIC in `lspci` and for driver errors in `dmesg`. Power-cycle the node, then reseat "
-        "or replace the card."
+        "or replace the card.",
+        RepairAction.REBOOT,
     )
     LINK_DOWN = "LinkDown", _failure(
         Area.LINKS, Scope.NODE,
@@ -135,11 +148,13 @@ class Reason(OpenEnum):
     DCQCN_OFF = "DCQCNOff", _failure(
         Area.LINKS, Scope.NODE,
         "Enable RoCE congestion control on this NIC as on its peers: "
-        "/sys/class/net/IFACE/ecn/roce_{np,rp}/enable/."
+        "/sys/class/net/IFACE/ecn/roce_{np,rp}/enable/.",
+        RepairAction.FIX_CONFIG,
     )
     NIC_CONFIG_DIFFERS = "NICConfigDiffers", _warning(
         Area.LINKS, Scope.NODE,
-        "Bring the NIC's firmware and MTU in line with like nodes."
+        "Bring the NIC's firmware and MTU in line with like nodes.",
+        RepairAction.FIX_CONFIG,
     )
     MISCABLED = "Miscabled", _warning(
         Area.LINKS, Scope.NODE,
@@ -172,12 +187,14 @@ class Reason(OpenEnum):
     )
     RDMA_DEVICES_MISSING = "RDMADevicesMissing", _failure(
         Area.POD_SPEC, Scope.NODE,
-        "Restart the RDMA device plugin's pod on this node, and read its log."
+        "Restart the RDMA device plugin's pod on this node, and read its log.",
+        RepairAction.FIX_CONFIG,
     )
     GID_NOT_ROCE_V2 = "GIDNotRoCEv2", _failure(
         Area.POD_SPEC, Scope.NODE,
         "Check the NIC's address with `show_gids`. With NCCL 2.21 or later, leave NCCL_IB_GID_INDEX "
-        "unset."
+        "unset.",
+        RepairAction.FIX_CONFIG,
     )
     NIC_MISALIGNED = "NICMisaligned", _failure(
         Area.TOPOLOGY, Scope.NODE,
@@ -187,25 +204,30 @@ class Reason(OpenEnum):
     TOPOLOGY_POLICY_MISMATCH = "TopologyPolicyMismatch", _failure(
         Area.TOPOLOGY, Scope.NODE,
         "Set the kubelet's topologyManagerPolicy to one that admits and aligns this pod; best-effort "
-        "suits whole-node pods."
+        "suits whole-node pods.",
+        RepairAction.FIX_CONFIG,
     )
     SOCKET_FALLBACK = "SocketFallback", _failure(
         Area.GDR, Scope.NODE,
         "Check that ib_uverbs is loaded, that /dev/infiniband reaches the pod, and that the image has "
-        "libibverbs."
+        "libibverbs.",
+        RepairAction.FIX_CONFIG,
     )
     GDR_OFF = "GDROff", _failure(
         Area.GDR, Scope.NODE,
         "Load nvidia_peermem, or install the open GPU driver for DMA-BUF. Then look for GDRDMA in NCCL's "
-        "`via NET` lines."
+        "`via NET` lines.",
+        RepairAction.FIX_CONFIG,
     )
     ACS_ENABLED = "ACSEnabled", _failure(
         Area.GDR, Scope.NODE,
-        "Disable ACS on the PCIe switches between GPUs and NICs, in the BIOS or with setpci."
+        "Disable ACS on the PCIe switches between GPUs and NICs, in the BIOS or with setpci.",
+        RepairAction.FIX_CONFIG,
     )
     IOMMU_TRANSLATING = "IOMMUTranslating", _warning(
         Area.GDR, Scope.NODE,
-        "Boot the node with `iommu=pt`."
+        "Boot the node with `iommu=pt`.",
+        RepairAction.FIX_CONFIG,
     )
     BUS_BANDWIDTH_LOW = "BusBandwidthLow", _failure(
         Area.BANDWIDTH, Scope.NODE,
@@ -279,15 +301,18 @@ class Reason(OpenEnum):
     )
     RECURRING_FAILURES = "RecurringFailures", _failure(
         None, Scope.NODE,
-        "Have the machine replaced or serviced. `trainready explain` shows its failures."
+        "Have the machine replaced or serviced. `trainready explain` shows its failures.",
+        RepairAction.REPLACE,
     )
     WATCHER_DOWN = "WatcherDown", _warning(
         None, Scope.NODE,
-        "Look at the node's watcher pod with `kubectl describe`. The periodic probe still runs."
+        "Look at the node's watcher pod with `kubectl describe`. The periodic probe still runs.",
+        RepairAction.FIX_CONFIG,
     )
     NOT_MEASURED = "NotMeasured", _warning(
         None, Scope.NODE,
-        "Remove the obstacle named in the message. The node is tested again by itself."
+        "Remove the obstacle named in the message. The node is tested again by itself.",
+        RepairAction.NONE,
     )
     COMMUNICATION_BOUND = "CommunicationBound", _failure(
         None, Scope.WORKLOAD,
@@ -334,6 +359,13 @@ class Reason(OpenEnum):
 
 REASONS = {reason: reason.defaults for reason in Reason}
 _POSITIONS = {reason: position for position, reason in enumerate(Reason)}
+_OUTSIDE_THE_NODE = {
+    Scope.FABRIC: RepairAction.FIX_FABRIC,
+    Scope.CONFIG: RepairAction.FIX_CONFIG,
+    Scope.WORKLOAD: RepairAction.FIX_JOB,
+}
+# Each makes those before it pointless: no reboot reconnects a power cable.
+_PRECEDENCE = (RepairAction.RESET_GPU, RepairAction.REBOOT, RepairAction.INSPECT, RepairAction.REPLACE)
 
 
 def checklist_position(reason: Reason) -> int:
@@ -343,3 +375,16 @@ def checklist_position(reason: Reason) -> int:
 
 def area_of(reason: Reason) -> Area | None:
     return REASONS[reason].area if reason in REASONS else None
+
+
+def usual_action(reason: Reason, scope: Scope, severity: Severity) -> RepairAction:
+    """The action of a finding whose rule names none."""
+    on_node = REASONS[reason].on_node if reason in REASONS else RepairAction.INSPECT
+    if severity is Severity.INFO or on_node is RepairAction.NONE:
+        return RepairAction.NONE
+    return _OUTSIDE_THE_NODE.get(scope, on_node)
+
+
+def prevailing(actions: Iterable[RepairAction]) -> RepairAction:
+    """The one action for a part with several symptoms, each of which needs work on the node."""
+    return max(actions, key=_PRECEDENCE.index)

@@ -9,6 +9,7 @@ from trainready.facts.host import MAX_XIDS, Gpu, HostFacts, Nic
 from trainready.probe import nvml
 from trainready.probe.counters import read_counters
 from trainready.probe.files import Files, rises
+from trainready.probe.identity import gpu_uuid, identified, machine_serial
 from trainready.probe.kubelet import read_kubelet
 from trainready.probe.machine import Machine
 from trainready.probe.pci import DEVICES, Bus
@@ -39,10 +40,13 @@ def probe_host(
         if first.status == "ok":
             last = nvml.sample(machine, nvml_timeout)
     nics = [
-        nic.replace(counters=end, risen=rises(start, end))
+        identified(host, nic).replace(counters=end, risen=rises(start, end))
         for nic, start, end in zip(nics, before, after, strict=True)
     ]
-    gpus = _gpus(places, first, last)
+    gpus = [
+        gpu if gpu.uuid or not gpu.address else gpu.replace(uuid=gpu_uuid(proc, gpu.address))
+        for gpu in _gpus(places, first, last)
+    ]
     all_gpus = scan.complete or (first.status == "ok" and first.count == len(gpus))
 
     seen = {nic.address for nic in found or ()}
@@ -52,6 +56,7 @@ def probe_host(
     return HostFacts(
         probe="host",
         boot_id=proc.text("/proc/sys/kernel/random/boot_id"),
+        serial=machine_serial(host),
         uptime_seconds=float(uptime) if uptime else None,
         window_seconds=window,
         virtual=is_virtual(host, proc),

@@ -14,6 +14,7 @@ from typing import Any, Literal
 from trainready.facts.bounded import MAX_GPUS
 from trainready.facts.gpu.xid import GPU_RESET
 from trainready.facts.host import BUSY_PERCENT
+from trainready.facts.identity import identifier
 from trainready.facts.pci import pci_address
 from trainready.probe.machine import Machine
 
@@ -92,6 +93,8 @@ def _read(nvml: Any, gpu: dict[str, Any], health: bool) -> None:
     gpu["address"] = _ask(lambda: pci_address(_text(nvml.nvmlDeviceGetPciInfo(handle).busId)), gpu)
     if not health:
         return
+    gpu["uuid"] = _ask(lambda: identifier(_text(nvml.nvmlDeviceGetUUID(handle))), gpu)
+    gpu["serial"] = _ask(lambda: identifier(_text(nvml.nvmlDeviceGetSerial(handle))), gpu)
     gpu["model"] = _ask(lambda: _text(nvml.nvmlDeviceGetName(handle)), gpu)
     gpu["busy"] = _ask(lambda: nvml.nvmlDeviceGetUtilizationRates(handle).gpu >= BUSY_PERCENT, gpu)
     gpu["clock_events"] = _ask(lambda: nvml.nvmlDeviceGetCurrentClocksEventReasons(handle), gpu)

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from trainready.facts.nccl import LogLine
-from trainready.findings import Finding, Reason, Scope, Severity, finding, one_line
+from trainready.findings import Finding, Reason, RepairAction, Scope, Severity, finding, one_line
 
 MAX_EVIDENCE = 8
 NCCL_TEST = "all_reduce_perf -b 1G -e 8G -f 2 -g 1"
@@ -69,8 +69,10 @@ def cited(found: Finding, *evidence: Citation) -> Cited:
 
 
 def suspicion(reason: Reason, message: str, fix: str, **details: object) -> Finding:
-    """A reason's symptom, without the context that its rule needs."""
-    return finding(reason, message, severity=Severity.WARNING, fix=fix, **details)
+    """A reason's symptom, without the context that its rule needs. No machine is repaired for that."""
+    found = finding(reason, message, severity=Severity.WARNING, fix=fix, **details)
+    unproven = found.action is not None and found.action.takes_the_machine
+    return found.replace(action=RepairAction.INSPECT) if unproven else found
 
 
 def unmeasured(message: str, fix: str, *evidence: Citation) -> Cited:

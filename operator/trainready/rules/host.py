@@ -6,6 +6,7 @@ from trainready.api.spec import Thresholds
 from trainready.facts.bounded import MAX_NICS
 from trainready.facts.gpu.xid import condense
 from trainready.facts.host import MAX_XIDS, HostFacts
+from trainready.facts.identity import with_known_parts
 from trainready.findings import Assessment, Finding, Reason, Scope, Severity, finding
 from trainready.rules.baseline import Baseline, place
 from trainready.rules.common import judged, listed, note
@@ -58,6 +59,7 @@ def carry_over(host: HostFacts, earlier: HostFacts | None) -> HostFacts:
     host = host.replace(
         most_gpus=gpus * (gpus > len(host.gpus)), most_nics=nics * (nics > len(host.nics or ()))
     )
+    host = with_known_parts(host, earlier)
     if not hardware_xids(earlier) or rebooted(host, earlier):
         return host
     xids = condense([*hardware_xids(earlier), *(host.xids or ())], MAX_XIDS)

@@ -55,7 +55,7 @@ class FindingGroup(Finding):
 def cause_key(found: Finding) -> tuple[object, ...]:
     place = (found.block, found.rail) if found.block else None
     words = found.message if found.scope is Scope.CONFIG else None
-    return found.reason, found.severity, found.scope, found.fix, place, words
+    return found.reason, found.severity, found.scope, found.fix, found.action, place, words
 
 
 class FindingGroups:

@@ -8,7 +8,7 @@ from itertools import groupby
 from rich.text import Text
 
 from trainready.api.report import Verdict
-from trainready.findings import Severity, fix_of
+from trainready.findings import RepairAction, Severity, fix_of
 from trainready.rules.common import counted
 from trainready.views.finding_groups import FindingGroup
 from trainready.views.fleet import FleetView
@@ -139,6 +139,8 @@ def _cause(cause: FindingGroup, rows: Mapping[str, NodeRow], now: datetime) -> I
         if pods := {pod for row in affected for pod in row.workloads}:
             yield line("    Running: ", ranges(pods, 4))
     yield line("    Fix: ", fix_of(cause))
+    if cause.action is not RepairAction.NONE:
+        yield line("    Action: ", str(cause.action))
 
 
 def status_lines(fleet: FleetView, flags: str = "") -> Iterator[Text]:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from trainready.diagnose.answer import Answer, Verdict
-from trainready.findings import one_line
+from trainready.findings import RepairAction, one_line
 from trainready.rules.cited import Cited
 
 MAX_FINDINGS = 20
@@ -20,6 +20,8 @@ def _finding(cited: Cited, lead: str = "") -> Iterator[str]:
         place = seen.path if seen.line is None else f"{seen.path}:{seen.line}"
         yield f"  Evidence: {place}" + (f": {one_line(seen.text, 200)}" if seen.text else "")
     yield f"  Fix: {found.fix}"
+    if found.action is not RepairAction.NONE:
+        yield f"  Action: {found.action}"
     yield ""
 
 

@@ -4,7 +4,7 @@ import re
 
 from trainready.facts.bounded import Amount, Count, Name
 from trainready.facts.pci import pci_address
-from trainready.findings import Model
+from trainready.findings import Model, RepairAction
 
 HARDWARE = {
     46: "the GPU stopped processing after a timeout",
@@ -45,9 +45,17 @@ RESETS = {
     6: "a bus reset",
     7: "a reboot of the system",
 }
+_REBOOTS = (2, 7)
+# The immediate action in NVIDIA's Xid catalog. For every other hardware XID it is a GPU reset.
+_BEYOND_A_RESET = {54: RepairAction.INSPECT, 79: RepairAction.REBOOT, 151: RepairAction.REBOOT}
 _NEW_ACTION = re.compile(r"\bto 0x([0-9a-fA-F]{1,4})\b")
 _NVLINK5 = range(144, 151)
 _LINE = re.compile(r"\b(S?)Xid \((?:PCI:)?([0-9A-Fa-f:.]+)\): (\d{1,6})\b(.*)")
+
+
+def asked_by_driver(recovery_action: int | None) -> RepairAction:
+    """What one of the driver's RESETS is as a repair."""
+    return RepairAction.REBOOT if recovery_action in _REBOOTS else RepairAction.RESET_GPU
 
 
 class Xid(Model):
@@ -74,6 +82,15 @@ class Xid(Model):
     @property
     def application(self) -> bool:
         return not self.nvswitch and self.code in APPLICATION
+
+    @property
+    def repair(self) -> RepairAction:
+        """What ends a hardware error. An NVSwitch is reset only together with all GPUs, so by a reboot."""
+        if self.nvswitch:
+            return RepairAction.REBOOT
+        if self.announces_action:
+            return asked_by_driver(self.action)
+        return _BEYOND_A_RESET.get(self.code, RepairAction.RESET_GPU)
 
     def __str__(self) -> str:
         if self.nvswitch:

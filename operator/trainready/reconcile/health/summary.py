@@ -33,6 +33,7 @@ def group_findings(reports: Mapping[str, ReportStatus], general: Iterable[Findin
     for name in sorted(reports):
         for found in reports[name].findings:
             key: tuple[object, ...] = (found.reason, found.severity, found.scope, found.block, found.fix)
+            key += (found.action,)
             if _stands_alone(found) and own <= MAX_FINDINGS - 4:
                 key += (name, found.device)
             elif found.scope is not Scope.NODE:

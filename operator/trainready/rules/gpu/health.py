@@ -4,9 +4,18 @@ from collections.abc import Iterator
 
 from trainready.facts.catalog import SMALLEST_BASEBOARD, find_gpu, is_card
 from trainready.facts.gpu import clocks
-from trainready.facts.gpu.xid import RESETS, Xid
+from trainready.facts.gpu.xid import RESETS, Xid, asked_by_driver
 from trainready.facts.host import Gpu, HostFacts
-from trainready.findings import Assessment, Finding, Reason, Severity, finding
+from trainready.findings import (
+    REASONS,
+    Assessment,
+    Finding,
+    Reason,
+    RepairAction,
+    Severity,
+    finding,
+    prevailing,
+)
 from trainready.rules.baseline import Baseline
 from trainready.rules.common import amounts, counted, judged, listed
 
@@ -15,6 +24,14 @@ _SLOWDOWNS = {
     clocks.POWER_BRAKE: "power brake",
     clocks.HARDWARE_THERMAL: "hardware thermal slowdown",
     clocks.HARDWARE_SLOWDOWN: "hardware slowdown",
+}
+_FIXES = {
+    RepairAction.RESET_GPU: "Drain the node, and reset the GPU with `nvidia-smi -r` or reboot. If the error "
+    "returns, run `dcgmi diag -r 3` and have the GPU replaced.",
+    RepairAction.REBOOT: REASONS[Reason.GPU_HARDWARE_ERROR].fix,
+    RepairAction.INSPECT: "Drain the node, and have the GPU's power cables and its seating checked.",
+    RepairAction.REPLACE: "Have the GPU replaced: no reset clears a failed row remapping. Attach the "
+    "output of `nvidia-smi -q -d ROW_REMAPPER` to the ticket.",
 }
 
 
@@ -81,28 +98,33 @@ def _presence(host: HostFacts, baseline: Baseline) -> Assessment:
     return Assessment((missing,))
 
 
-def _hardware_errors(host: HostFacts, earlier: HostFacts | None, baseline: Baseline) -> Assessment:
-    symptoms: dict[str, list[str]] = {}
+def _symptoms(host: HostFacts, baseline: Baseline) -> Iterator[tuple[str, str, RepairAction]]:
+    """Each sign of a hardware error: the GPU's name, what was seen, and what ends it."""
     xids = hardware_xids(host)
     for xid in [xid for xid in xids if not xid.nvswitch] or xids[:1]:
-        symptoms.setdefault(gpu_name(host, baseline, xid.address), []).append(str(xid))
+        yield gpu_name(host, baseline, xid.address), str(xid), xid.repair
     for gpu in host.gpus:
-        announced = any(xid.announces_action and xid.address == gpu.address for xid in xids)
-        for seen, text in (
-            (gpu.uncorrected_ecc, counted(gpu.uncorrected_ecc or 0, "uncorrectable ECC error")),
-            (gpu.remap_failed, "a failed row remapping"),
-            (gpu.remap_pending, "a row remapping that awaits a reset"),
-            (
-                gpu.recovery_action in RESETS and not announced,
-                f"the need for {RESETS.get(gpu.recovery_action or 0)}",
-            ),
-        ):
-            if seen:
-                symptoms.setdefault(gpu_name(host, baseline, gpu.address, gpu), []).append(text)
-    findings = (
-        finding(Reason.GPU_HARDWARE_ERROR, f"{name} reports {listed(texts)}.", device=name, observed=texts[0])
-        for name, texts in symptoms.items()
-    )
+        name, asked = gpu_name(host, baseline, gpu.address, gpu), gpu.recovery_action
+        if gpu.uncorrected_ecc:
+            yield name, counted(gpu.uncorrected_ecc, "uncorrectable ECC error"), RepairAction.RESET_GPU
+        if gpu.remap_failed:
+            # The flag is kept in the GPU's own memory, and is NVIDIA's criterion for returning it.
+            yield name, "a failed row remapping", RepairAction.REPLACE
+        if gpu.remap_pending:
+            yield name, "a row remapping that awaits a reset", RepairAction.RESET_GPU
+        if asked in RESETS and not any(x.action == asked and x.address == gpu.address for x in xids):
+            yield name, f"the need for {RESETS[asked]}", asked_by_driver(asked)
+
+
+def _hardware_errors(host: HostFacts, earlier: HostFacts | None, baseline: Baseline) -> Assessment:
+    symptoms: dict[str, dict[str, RepairAction]] = {}
+    for name, text, action in _symptoms(host, baseline):
+        symptoms.setdefault(name, {})[text] = action
+    findings = []
+    for name, seen in symptoms.items():
+        texts, action = list(seen), prevailing(seen.values())
+        details = {"device": name, "observed": texts[0], "action": action, "fix": _FIXES[action]}
+        findings.append(finding(Reason.GPU_HARDWARE_ERROR, f"{name} reports {listed(texts)}.", **details))
     # The driver takes a recovery action back by itself. Any other XID lasts until a reboot.
     lasting = [xid for xid in hardware_xids(earlier) if not xid.announces_action]
     remembered = earlier is not None and lasting and not rebooted(host, earlier)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from trainready.facts.catalog import linked_gpu
 from trainready.facts.pci import NEAR, remoteness
 from trainready.facts.reading import Matrix
-from trainready.findings import Finding, Reason, Severity, finding
+from trainready.findings import Finding, Reason, RepairAction, Severity, finding
 from trainready.rules.common import amounts, listed
 from trainready.rules.network.rails import commonest
 
@@ -36,7 +36,7 @@ def _nvlink(matrix: Matrix, gpu_model: str | None) -> Iterator[Finding]:
         )
     elif expected and all(len(row) == 6 for row in counts.values()):
         message = "7 GPUs are listed, and no NVLink baseboard has seven. A container may have been given 7."
-        yield finding(Reason.GPU_MISSING, message, severity=Severity.WARNING)
+        yield finding(Reason.GPU_MISSING, message, severity=Severity.WARNING, action=RepairAction.INSPECT)
 
 
 def _alignment(matrix: Matrix, nics: int | None) -> Iterator[Finding]:

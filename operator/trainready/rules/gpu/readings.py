@@ -9,7 +9,7 @@ from trainready.facts.catalog import find_gpu, is_card
 from trainready.facts.files import Hints
 from trainready.facts.gpu.xid import condense
 from trainready.facts.host import MAX_XIDS, Gpu, HostFacts
-from trainready.findings import Finding, Reason, Severity, finding
+from trainready.findings import Finding, Reason, RepairAction, Severity, finding
 from trainready.rules.baseline import Baseline, learn
 from trainready.rules.cited import Cited, cited, suspicion
 from trainready.rules.common import counted
@@ -101,7 +101,9 @@ def _pci(machine: Machine) -> Iterator[Cited]:
                 findings.append(_idle_link(gpu_name(host, baseline, gpu.address, gpu), gpu))
         if len(gpus) == 7:
             message = f"{counted(7, 'GPU')} are on the PCI bus, where nodes usually have 8."
-            findings.append(finding(Reason.GPU_MISSING, message, severity=Severity.WARNING))
+            findings.append(
+                finding(Reason.GPU_MISSING, message, severity=Severity.WARNING, action=RepairAction.INSPECT)
+            )
         names = {gpu.switch: gpu_name(host, baseline, gpu.address, gpu) for gpu in gpus}
         beside = {nic.name: names.get(nic.switch) for nic in near}
         for found in findings:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from trainready.facts.network.layout import Layout
 from trainready.facts.pod.resources import EFA_RESOURCE, is_gpu, is_rdma
 from trainready.facts.pod.template import Template, mapping, mappings
-from trainready.findings import Assessment, Finding, Reason, Scope, finding
+from trainready.findings import Assessment, Finding, Reason, RepairAction, Scope, finding
 from trainready.rules.common import amounts, combined, counted, judged, listed, size
 from trainready.rules.nccl.settings import CHANNEL_CAPS, harmful_settings
 from trainready.rules.pod.hca import HcaFilter, left_out
@@ -281,7 +281,9 @@ def assess_offer(
         counts = {"observed": f"{has} of {name}", "expected": f"{asked} of {name}"}
         if peers >= asked:
             message = f"The node offers {has} of {name}; like nodes offer {peers}, and the pod needs {asked}."
-            findings.append(finding(reason or Reason.NOT_MEASURED, message, **counts))
+            short = finding(reason or Reason.NOT_MEASURED, message, **counts)
+            # The count is the device plugin's, and shows no fault in the hardware.
+            findings.append(short.replace(action=RepairAction.INSPECT) if is_gpu(name) else short)
             continue
         field = pod.field("resources.limits")
         others = [other for other, count in usual.items() if count and is_rdma(other) and other != name]

@@ -64,6 +64,11 @@ def labels(host: Host, fleet: Fleet) -> dict[str, str]:
     return found | ({BLOCK_LABEL: host.member.block} if fleet.block_labels else {}) | host.member.pool.labels
 
 
+def provider_id(host: Host) -> str:
+    """The instance's ID, which a Node keeps for life, even if the instance moves to other hardware."""
+    return f"simulated:///zone-a/i-{host.uuid('instance').replace('-', '')[:17]}"
+
+
 def status(host: Host, fleet: Fleet, kubelet_port: int) -> Json:
     hardware, profile = host.hardware, host.hardware.profile
     capacity = {
@@ -87,7 +92,7 @@ def status(host: Host, fleet: Fleet, kubelet_port: int) -> Json:
         "nodeInfo": {
             "bootID": host.boot_id,
             "machineID": host.uuid("machine").replace("-", ""),
-            "systemUUID": host.uuid("system"),
+            "systemUUID": host.part_uuid("system"),
             "kernelVersion": "6.8.0-60-generic",
             "osImage": "Ubuntu 24.04.2 LTS (simulated)",
             "containerRuntimeVersion": "cri-o://1.34.1" if host.cri_o else "containerd://2.0.5",

@@ -79,7 +79,10 @@ class Nodes:
             taints = [taint.model_dump() for taint in fleet.join_taints if self._started]
             node = {
                 "metadata": {"name": name, "labels": new.labels},
-                "spec": {"taints": taints if host.ready else [*taints, UNREACHABLE]},
+                "spec": {
+                    "providerID": node_objects.provider_id(host),
+                    "taints": taints if host.ready else [*taints, UNREACHABLE],
+                },
                 "status": new.status,
             }
             await ensure(self._client, NODES, node_objects.padded(node, fleet.node_bytes))

@@ -121,6 +121,9 @@ class Pool(_Model):
 
 class Override(_Model):
     reboots: Count = 0
+    gpu_resets: Count = 0
+    swapped_gpus: tuple[Annotated[int, Field(ge=0, lt=GPUS)], ...] = ()
+    replacements: Count = 0
     driver: str = Field("570.148.08", pattern=r"^\d+(\.\d+)+$")
     uptime_seconds: int | None = Field(None, ge=0, le=10**9)
 
@@ -139,6 +142,8 @@ class Member:
     index: int
     block: str
     pool: Pool
+    machine: str
+    """The name that it had before `renamed`, from which its hardware has its numbers."""
 
     @property
     def profile(self) -> Profile:
@@ -156,6 +161,7 @@ class Fleet(Pool):
     not_ready: tuple[str, ...] = ()
     faults: tuple[Fault, ...] = ()
     overrides: dict[str, Override] = {}
+    renamed: dict[str, Annotated[str, Field(pattern=r"^[a-z]([a-z0-9-]{0,60}[a-z0-9])?$")]] = {}
     join_taints: tuple[Taint, ...] = ()
     missing_images: tuple[str, ...] = ()
     dra: bool = False
@@ -183,9 +189,10 @@ class Fleet(Pool):
         for pool in self.pools or [Pool.model_validate(own_keys)]:
             first = numbers.get(pool.prefix, 0)
             for i in range(pool.nodes):
-                name = f"{pool.prefix}-{first + i:04d}"
+                machine = f"{pool.prefix}-{first + i:04d}"
+                name = self.renamed.get(machine, machine)
                 block = f"block-{first_block + i // self.nodes_per_block}"
-                members[name] = Member(name, len(members), block, pool)
+                members[name] = Member(name, len(members), block, pool, machine)
             numbers[pool.prefix] = first + pool.nodes
             first_block += -(-pool.nodes // self.nodes_per_block)
         return members
@@ -212,6 +219,10 @@ class Fleet(Pool):
             yield f"with pools, {both[0]} belongs inside each pool"
         if self.mpi_operator == "external" and (self.gang_scheduling or self.mpi_operator_qps):
             yield "gangScheduling and mpiOperatorQps are only for the simulated mpiOperator"
+        machines = {member.machine for member in self.members.values()}
+        if len(machines) < sum(pool.nodes for pool in self.pools or [self]):
+            yield "renamed: two nodes would have the same name"
+        yield from (f"renamed: the fleet has no node {name}" for name in self.renamed if name not in machines)
         lists: dict[str, Iterable[str]] = {
             "busy": self.busy,
             "misaligned": self.misaligned,

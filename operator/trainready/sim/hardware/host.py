@@ -50,10 +50,13 @@ class Host:
         self.ready = self.name not in fleet.not_ready
 
     def update(self, member: Member, fleet: Fleet) -> None:
-        """Follow an edited fleet file. Only a reboot clears an XID, so removing one counts as a reboot."""
-        xids, reboots = self._xids(), self.override.reboots
+        """Follow an edited fleet file. Removing an XID counts as a reboot, unless the GPUs were reset."""
+        xids, was = self._xids(), self.override
         self._configure(member, fleet)
-        if self.override.reboots != reboots or xids - self._xids():
+        now = self.override
+        serviced = now.swapped_gpus != was.swapped_gpus or now.replacements != was.replacements
+        cleared = xids - self._xids() and now.gpu_resets == was.gpu_resets
+        if now.reboots != was.reboots or serviced or cleared:
             self._boots += 1
             self._rises, self._skipped, self._started = {}, 0.0, time.time()
             self.xid_times.clear()
@@ -72,6 +75,14 @@ class Host:
 
     def uuid(self, *topic: object) -> str:
         return str(uuid.uuid5(uuid.NAMESPACE_OID, repr((self.name, topic))))
+
+    def part_uuid(self, *topic: object) -> str:
+        """The UUID of a part of the machine, which stays whatever its node is called."""
+        replaced = [self.override.replacements] if self.override.replacements else []
+        return str(uuid.uuid5(uuid.NAMESPACE_OID, repr((self.member.machine, (*topic, *replaced)))))
+
+    def part_number(self, *topic: object) -> int:
+        return int(self.part_uuid(*topic)[:8], 16)
 
     @property
     def boot_id(self) -> str:
@@ -93,7 +104,16 @@ class Host:
         return f"10.{network}.{high}.{low + 2}"
 
     def gpu_uuid(self, gpu: Gpu) -> str:
-        return f"GPU-{self.uuid('gpu', gpu.index)}"
+        kind = "spare" if gpu.index in self.override.swapped_gpus else "gpu"
+        return f"GPU-{self.part_uuid(kind, gpu.index)}"
+
+    def gpu_serial(self, gpu: Gpu) -> str:
+        return f"165{int(self.gpu_uuid(gpu)[4:12], 16):010d}"
+
+    def guid(self, nic: Nic, plane: int = 0) -> str:
+        """A port's GUID, as sysfs groups it."""
+        number = self.part_number(nic.name, "guid") ^ plane
+        return f"a288:c2ff:{number >> 16:04x}:{number & 0xFFFF:04x}"
 
     def granted_gpus(self, grant: Grant) -> list[tuple[str, Gpu]]:
         """The device plugin's ID for each GPU or part of one in a grant, and that GPU."""
@@ -124,8 +144,7 @@ class Host:
 
     def gids(self, nic: Nic, netdev: str | None, plane: int = 0) -> dict[int, tuple[str, str]]:
         """The used entries of a port's GID table, seen from a namespace where its interface is `netdev`."""
-        number = self.number(nic.name, "guid") ^ plane
-        local = f"fe80:0000:0000:0000:a288:c2ff:{number >> 16:04x}:{number & 0xFFFF:04x}"
+        local = f"fe80:0000:0000:0000:{self.guid(nic, plane)}"
         if nic.link != "Ethernet":
             return {0: (local, "IB/RoCE v1")}
         if not netdev:

@@ -6,7 +6,7 @@ from datetime import datetime
 from rich.text import Text
 
 from trainready.api.report import NodeFinding, NodeState, Verdict
-from trainready.findings import fix_of
+from trainready.findings import RepairAction, fix_of
 from trainready.views.ages import Age
 from trainready.views.explain.explanation import Explanation
 from trainready.views.node.checklist import Layer
@@ -34,6 +34,8 @@ def _finding(found: NodeFinding, now: datetime) -> Iterator[Text]:
     if found.not_retested:
         yield line("  ", ("Not retested: ", "bold"), found.not_retested)
     yield line("  ", ("Fix: ", "bold"), fix_of(found))
+    if found.action is not RepairAction.NONE:
+        yield line("  ", ("Action: ", "bold"), str(found.action))
 
 
 def _answer(details: Explanation) -> Iterator[Text]:

@@ -85,6 +85,9 @@ class Nvml:
     def nvmlDeviceGetUUID(self, gpu: Gpu) -> str:
         return self._host.gpu_uuid(gpu)
 
+    def nvmlDeviceGetSerial(self, gpu: Gpu) -> str:
+        return self._host.gpu_serial(gpu)
+
     def nvmlDeviceGetPciInfo(self, gpu: Gpu) -> Any:
         return SimpleNamespace(busId=f"0000{gpu.slot.address.upper()}")
 

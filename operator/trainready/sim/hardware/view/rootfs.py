@@ -86,6 +86,12 @@ def _proc(container: Container, host_root: Directory) -> Directory:
     directory(proc, "driver/nvidia")["version"] = (
         f"NVRM version: NVIDIA UNIX Open Kernel Module for x86_64  {host.override.driver}  Release Build"
     )
+    for gpu in host.hardware.gpus:
+        # The driver asks the GPU for its UUID, so one that it has lost has none.
+        uuid = "GPU-????????-????-????-????-????????????" if gpu.lost else host.gpu_uuid(gpu)
+        directory(proc, f"driver/nvidia/gpus/{gpu.slot.address}")["information"] = (
+            f"Model: \t\t {host.hardware.profile.chip.name}\nGPU UUID: \t {uuid}\nBus Type: \t PCIe"
+        )
     if container.pod["spec"].get("hostPID"):
         proc[_KUBELET_PID] = {
             "comm": "kubelet",

@@ -1,14 +1,14 @@
 """/sys for one kind of hardware: the PCI tree, with its RDMA devices and interfaces."""
 
-import errno
 import struct
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from trainready.sim.hardware.faults import Hardware
 from trainready.sim.hardware.parts import Gpu, Nic, Slot, on_cpu
+from trainready.sim.hardware.view import serials
 from trainready.sim.hardware.view import sysfs_rdma as rdma
-from trainready.sim.hardware.view.tree import Directory, Entry, Fails, Link, Reader, directory
+from trainready.sim.hardware.view.tree import Directory, Entry, Link, Reader, directory
 
 _SPEEDS = {1: "2.5", 3: "8.0", 4: "16.0", 5: "32.0", 6: "64.0"}
 _MELLANOX, _AMAZON, _NVIDIA, _INTEL, _BROADCOM = 0x15B3, 0x1D0F, 0x10DE, 0x8086, 0x1000
@@ -115,10 +115,7 @@ class _Builder:
             parent = directory(self.sys, f"{path.rpartition('/')[0]}/{nic.physical}")
             parent |= {"virtfn0": Link(f"../{slot.address}"), "sriov_numvfs": "1"}
         elif not self.profile.virtual:
-            marker = b"SMDL=SW_MNG" if nic.role == "nvswitch" else b"MODL=CX755106A"
-            name = f"NVIDIA {nic.card.name}".encode()
-            vpd = b"\x82\x11\x00" + name + b"\x90\x30\x00VA\x2dMLX:MN=MLNX:CSKU=V2:" + marker + b"\x78"
-            files["vpd"] = lambda reader: Fails(errno.EACCES) if reader.container.uid else vpd
+            files["vpd"] = partial(serials.vital_product_data, nic)
         return path
 
     def nic(self, nic: Nic, number: int) -> None:
@@ -192,6 +189,7 @@ class _Builder:
         directory(sys, "devices/virtual/dmi/id").update(
             sys_vendor=profile.vendor,
             product_name=profile.product,
+            product_serial=serials.product_serial,
             board_vendor=profile.vendor,
             bios_vendor=profile.vendor if profile.virtual else "American Megatrends International, LLC.",
         )

@@ -98,6 +98,7 @@ def rdma_device(hardware: Hardware, nic: Nic) -> Directory:
     numbers = range(1, max(1, nic.planes * PORTS_PER_PLANE) + 1)
     ports: Directory = {str(number): _port(nic, number, _rate(nic, nic.planes)) for number in numbers}
     files: Directory = {"fw_ver": firmware, "node_type": "1: CA", "ports": ports}
+    files["node_guid"] = lambda reader: reader.container.host.guid(nic)
     if nic.link == "Unknown":
         return files | {"node_type": "7: unspecified"}
     return files | {"hca_type": f"MT{nic.card.device_id}", "board_id": nic.card.board}

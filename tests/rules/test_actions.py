@@ -1,0 +1,111 @@
+"""The action of a finding. Repair systems reboot and delete machines for it, with no person involved."""
+
+import pytest
+
+from tests.probe.test_identity import probed
+from trainready.api.open_findings import as_node_finding, rated
+from trainready.api.report import NodeFinding
+from trainready.api.spec import CheckSpec, Thresholds
+from trainready.checks.failed_starts import blamed
+from trainready.findings import REASONS, Reason, RepairAction, Scope, Severity, finding
+from trainready.rules.baseline import learn
+from trainready.rules.host import assess_host
+
+
+def xid(code, **more):
+    return {"kind": "xid", "code": code} | more
+
+
+@pytest.fixture(scope="module")
+def baseline():
+    return learn([probed()] * 3)
+
+
+@pytest.mark.parametrize(
+    ("faults", "action"),
+    [
+        ([xid(48)], "ResetGPU"),
+        ([xid(119)], "ResetGPU"),
+        ([xid(79)], "Reboot"),
+        ([xid(151)], "Reboot"),
+        pytest.param([xid(64)], "Replace", id="a failed remapping outlives every reset"),
+        ([xid(154, action=4)], "ResetGPU"),
+        pytest.param([xid(119), xid(154, action=2)], "Reboot", id="the log asks for more than the catalog"),
+        pytest.param([xid(119), {"kind": "recovery-action", "action": 2}], "Reboot", id="and so does NVML"),
+        pytest.param([xid(54), xid(154, action=2)], "Inspect", id="no reboot plugs in a power cable"),
+        ([xid(13)], "FixJob"),
+        ([{"kind": "gpu-missing"}], "Reboot"),
+        ([{"kind": "gpu-throttled"}], "Inspect"),
+        ([{"kind": "link-down"}], "Inspect"),
+        ([{"kind": "pcie-narrow"}], "Inspect"),
+        ([{"kind": "acs-on"}], "FixConfig"),
+    ],
+    ids=str,
+)
+def test_the_action_for_a_fault(faults, action, baseline):
+    (found,) = assess_host(probed(*faults), None, baseline, Thresholds()).findings
+    assert found.action == action
+
+
+def test_only_these_reasons_take_a_machine_away():
+    assert {reason for reason, defaults in REASONS.items() if defaults.on_node.takes_the_machine} == {
+        "GPUMissing",
+        "GPUHardwareError",
+        "NVLinkDown",
+        "NVLinkErrors",
+        "NICMissing",
+        "RecurringFailures",
+    }
+
+
+@pytest.mark.parametrize(
+    ("change", "action"),
+    [
+        ({"message": "other words"}, "Replace"),
+        ({"severity": Severity.WARNING}, "Replace"),
+        ({"severity": Severity.INFO}, "None"),
+        ({"scope": Scope.FABRIC}, "FixFabric"),
+        ({"scope": Scope.CONFIG}, "FixConfig"),
+        ({"scope": Scope.WORKLOAD}, "FixJob"),
+        ({"reason": Reason.NVLINK_DOWN}, "Reboot"),
+        ({"shared": True}, "FixConfig"),
+        ({"ambiguous": True}, "Inspect"),
+        ({"by_threshold": True}, "Inspect"),
+    ],
+    ids=str,
+)
+def test_the_action_follows_the_finding(change, action):
+    found = as_node_finding(finding(Reason.GPU_HARDWARE_ERROR, "seen", action=RepairAction.REPLACE))
+
+    changed = found.replace(**change)
+
+    assert (changed.action, found.action) == (action, "Replace")
+    assert NodeFinding.model_validate(changed.model_dump(mode="json", exclude_defaults=True)) == changed
+
+
+@pytest.mark.parametrize(
+    ("stored", "action"),
+    [
+        ({"reason": "GPUMissing"}, "Reboot"),
+        ({"reason": "GPUMissing", "shared": True}, "FixConfig"),
+        ({"reason": "BusBandwidthLow", "scope": "Fabric"}, "FixFabric"),
+        ({"reason": "NotMeasured", "scope": "Config"}, "None"),
+        ({"reason": "OfALaterRelease"}, "Inspect"),
+    ],
+    ids=str,
+)
+def test_a_finding_that_was_stored_without_an_action_gets_one(stored, action):
+    fields = {"severity": "Failure", "scope": "Node", "message": "seen", "fix": "do"}
+    assert NodeFinding.model_validate(fields | stored).as_json()["action"] == action
+
+
+def test_a_warning_that_is_made_a_failure_reboots_nothing():
+    for reason, defaults in REASONS.items():
+        if defaults.severity is not Severity.FAILURE:
+            raised = rated(CheckSpec(severity={reason: "Failure"}), finding(reason, "seen"))
+            assert not raised.action.takes_the_machine
+
+
+def test_a_broken_toolkit_is_no_reason_to_reboot():
+    (found,) = blamed("nvidia-container-cli: initialization error: driver/library version mismatch").findings
+    assert found.action == "FixConfig"
