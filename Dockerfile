@@ -18,6 +18,8 @@ RUN python3 -m pip wheel --no-deps --wheel-dir /wheels . \
     && /opt/trainready/bin/trainready --help >/dev/null
 
 FROM ${BASE_IMAGE}
+# The host probe asks InfiniBand switches for their names through this library.
+RUN apt-get update && apt-get install -y --no-install-recommends libibmad5 && rm -rf /var/lib/apt/lists/*
 LABEL org.opencontainers.image.title="trainready" \
       org.opencontainers.image.description="Proves that a Kubernetes GPU cluster is fit to train"
 # A pod template may set its own PATH, so the command is linked into a standard directory.

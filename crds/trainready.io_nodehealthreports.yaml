@@ -444,6 +444,35 @@ spec:
               block:
                 description: The node's block, which is the group of nodes on the same leaf switches.
                 type: string
+              cabling:
+                description: The node's leaf switches, as its ports name them.
+                type: object
+                properties:
+                  block:
+                    description: The block that follows from the cables. A block label takes precedence.
+                    type: string
+                  leaves:
+                    description: One for each cable whose switch is known.
+                    type: array
+                    items:
+                      description: The switch at the other end of one cable.
+                      type: object
+                      required:
+                      - rail
+                      - id
+                      properties:
+                        rail:
+                          description: The NIC's rail.
+                          type: integer
+                        plane:
+                          description: The NIC's port, if it has one for each plane.
+                          type: integer
+                        id:
+                          description: The switch's GUID or LLDP chassis ID.
+                          type: string
+                        name:
+                          description: The name that the switch gives itself.
+                          type: string
               gpuNicMap:
                 description: Each GPU with its nearest compute NICs.
                 type: array
@@ -884,6 +913,9 @@ spec:
                     type: string
                   earlierHost:
                     description: The host probe before it, until the run ends.
+                    type: string
+                  cables:
+                    description: The switch and port at the other end of each cable, as last seen.
                     type: string
                   pod:
                     description: The pod probe, until the run ends.

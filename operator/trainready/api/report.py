@@ -7,6 +7,7 @@ from typing import Annotated, Literal, TypeVar, cast
 
 from pydantic import AfterValidator, Field
 
+from trainready.api.cabling import Cabling
 from trainready.api.status import Stage
 from trainready.api.trial import Trial
 from trainready.api.units import Bandwidth, Time
@@ -292,6 +293,8 @@ class Evidence(Model):
     """The last host probe, with its counters and boot ID."""
     earlier_host: str | None = None
     """The host probe before it, until the run ends."""
+    cables: str | None = None
+    """The switch and port at the other end of each cable, as last seen."""
     pod: str | None = None
     """The pod probe, until the run ends."""
     others: dict[str, str] = Field(default={})
@@ -310,6 +313,7 @@ class ReportStatus(Model):
     """Each test's latest result. The verdict, the findings and the times below follow from these."""
     block: str | None = None
     """The node's block, which is the group of nodes on the same leaf switches."""
+    cabling: Annotated[Cabling | None, AfterValidator(one_copy)] = None
     gpu_nic_map: Annotated[tuple[GpuNic, ...], AfterValidator(one_copy)] = ()
     """Each GPU with its nearest compute NICs."""
     measurements: Measurements = Measurements()

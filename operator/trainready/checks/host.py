@@ -7,6 +7,7 @@ from trainready.api.report import GpuNic, ReportStatus, one_copy
 from trainready.api.spec import Thresholds
 from trainready.api.status import Stage
 from trainready.checks.base import PoolRun, Update, Updates
+from trainready.checks.cables import judge_cabling, with_leaves
 from trainready.checks.cluster import Inventory, Reports
 from trainready.checks.failed_starts import Starts, started_again, unjudged, without_failure, without_nvml
 from trainready.checks.host_facts import HostReader, just_booted, with_switch_faults
@@ -66,7 +67,10 @@ class HostCheck(HostReader):
                 updates[name] = Update(report, not_measured(f"Host probe: {doubt}"), conclusive=False)
             else:
                 found[name] = assessment
-                updates[name] = Update(_described(report, layout(host, pool.baseline)), conclusive=conclusive)
+                arranged = layout(host, pool.baseline)
+                report = with_leaves(pool.spec, _described(report, arranged), arranged)
+                updates[name] = Update(report, conclusive=conclusive)
+        pool, found = judge_cabling(pool, {name: updates[name].report for name in found}, found)
         setup = _setup(pool) if found and not pool.host_probe_only else Assessment()
         return updates | {
             name: replace(updates[name], assessment=one | setup)

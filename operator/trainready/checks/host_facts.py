@@ -7,6 +7,7 @@ from trainready.api.report import ReportStatus
 from trainready.api.spec import CheckSpec
 from trainready.api.status import Stage
 from trainready.checks.base import Manifest
+from trainready.checks.cables import discovery_arguments, with_cables
 from trainready.checks.cluster import ClusterView, Inventory
 from trainready.checks.pods import host_probe, plain_host_probe
 from trainready.checks.pool import Pool
@@ -28,8 +29,11 @@ def host_pod(spec: CheckSpec, cluster: ClusterView, task: Task) -> Json:
     progress = progress_in(cluster.check.status.run, cluster.reports.get(task.nodes[0]))
     runtime_class = (cluster.inventory or Inventory()).probe_runtime_class
     if task.stage is Stage.HOST_PROBE and progress and (progress.failed_starts or 0) >= FAILED_STARTS:
-        return cluster.tolerating(plain_host_probe(cluster.operator, task, spec), task.nodes)
-    return cluster.tolerating(host_probe(cluster.operator, task, spec, runtime_class), task.nodes)
+        pod = plain_host_probe(cluster.operator, task, spec)
+    else:
+        pod = host_probe(cluster.operator, task, spec, runtime_class)
+    pod["spec"]["containers"][0]["command"] += discovery_arguments(spec, cluster, task)
+    return cluster.tolerating(pod, task.nodes)
 
 
 class HostReader(Probe):
@@ -44,7 +48,8 @@ class HostReader(Probe):
         return partial(host_pod, pool.spec)
 
     def store(self, cluster: ClusterView, name: str, report: ReportStatus, facts: HostFacts) -> ReportStatus:
-        facts = carry_over(facts, unpack(HostFacts, report.evidence.host))
+        report = with_cables(report, facts)
+        facts = carry_over(facts.replace(cables=None), unpack(HostFacts, report.evidence.host))
         if facts.kubelet is None and cluster.inventory:
             facts = facts.replace(kubelet=cluster.inventory.kubelets.get(name))
         return report.replace(

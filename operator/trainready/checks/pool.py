@@ -22,8 +22,8 @@ from trainready.facts.pod.resources import GPU_RESOURCE, gpu_container, is_gpu, 
 from trainready.rules.baseline import NODES_FOR_A_DESIGN, Baseline, layout, learn
 from trainready.rules.nccl.floors import Floors, derive_floors
 from trainready.rules.nccl.gdr import is_staged
+from trainready.topology.blocks import topology_of
 from trainready.topology.domains import Topology
-from trainready.topology.labels import labelled
 
 # A sample gives the baseline, which keeps a retest of one node in 5,000 cheap.
 SAMPLE = 64
@@ -164,7 +164,7 @@ class Pool:
 
     @cached_property
     def topology(self) -> Topology:
-        return labelled(self.cluster.nodes, self.spec.fabric.block_label)
+        return topology_of(self.spec.fabric, self.cluster.nodes, self.cluster.reports)
 
 
 def is_lone(pool: Sequence[str], nodes: Mapping[str, Node], reports: Mapping[str, ReportStatus]) -> bool:

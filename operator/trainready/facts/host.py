@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from trainready.facts.bounded import MAX_GPUS, MAX_NICS, Amount, Count, Counters, Line, Name, NumaNodes
+from trainready.facts.cables import MAX_CABLES, Cable
 from trainready.facts.gpu.xid import Xid
 from trainready.facts.pci import Device
 from trainready.findings import Model
@@ -184,6 +185,8 @@ class HostFacts(Model):
     partial: bool = False
     """A read failed that is needed to tell compute NICs from the others."""
     xids: tuple[Xid, ...] | None = Field(default=None, max_length=MAX_XIDS)
+    cables: tuple[Cable, ...] | None = Field(default=None, max_length=MAX_CABLES)
+    """The ports that were asked for their neighbour. None if the probe was not to ask any."""
     kubelet: Kubelet | None = None
     pods: tuple[RunningPod, ...] | None = Field(default=None, max_length=MAX_PODS)
 

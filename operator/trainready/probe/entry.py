@@ -4,6 +4,7 @@ import argparse
 
 import durationpy
 
+from trainready.facts.cables import Asked
 from trainready.facts.host import HostFacts
 from trainready.facts.pod.probe import PodFacts
 from trainready.probe.host import probe_host
@@ -23,6 +24,13 @@ def _seconds(text: str) -> float:
     return seconds
 
 
+def _asked(text: str) -> Asked:
+    try:
+        return Asked.model_validate_json(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not the JSON that the operator passes") from None
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="trainready probe", description="Print this node's facts as one line of JSON. It only reads."
@@ -35,6 +43,8 @@ def _parser() -> argparse.ArgumentParser:
     option("--window", type=_seconds, default="1s", metavar="TIME", help="how long to watch counters (1s)")
     option("--kubelet-root", default="/var/lib/kubelet", metavar="DIR", help="on the host (%(default)s)")
     option("--nvml-timeout", type=_seconds, default="20s", metavar="TIME", help="for the GPU driver (20s)")
+    about = "ask each port for its switch, apart from those that the operator names in JSON"
+    option("--discover", type=_asked, nargs="?", const="{}", metavar="JSON", help=about)
     return parser
 
 
@@ -51,5 +61,6 @@ def run(argv: list[str], machine: Machine) -> str:
             window=options.window,
             kubelet_root=options.kubelet_root.rstrip("/"),
             nvml_timeout=options.nvml_timeout,
+            asked=options.discover,
         )
     return facts.model_dump_json(exclude_defaults=True)

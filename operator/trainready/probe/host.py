@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from trainready.facts.bounded import MAX_GPUS, MAX_NICS
+from trainready.facts.cables import Asked
 from trainready.facts.gpu.xid import Xid, condense, parse_xid
 from trainready.facts.host import MAX_XIDS, Gpu, HostFacts, Nic
 from trainready.probe import nvml
@@ -12,6 +13,7 @@ from trainready.probe.files import Files, rises
 from trainready.probe.identity import gpu_uuid, identified, machine_serial
 from trainready.probe.kubelet import read_kubelet
 from trainready.probe.machine import Machine
+from trainready.probe.neighbors import Discovery
 from trainready.probe.pci import DEVICES, Bus
 from trainready.probe.podresources import read_pods
 from trainready.probe.rdma import read_nics
@@ -22,13 +24,21 @@ _KERNEL_RECORD = re.compile(r"[0-7],\d+,(\d{1,17}),[^;]*;(.*)")
 
 
 def probe_host(
-    machine: Machine, *, root: str, window: float, kubelet_root: str, nvml_timeout: float
+    machine: Machine,
+    *,
+    root: str,
+    window: float,
+    kubelet_root: str,
+    nvml_timeout: float,
+    asked: Asked | None = None,
 ) -> HostFacts:
     host, proc = Files(machine, root), Files(machine)
     bus = Bus(host)
     scan = bus.scan()
     found = read_nics(host, bus)
     nics, omitted = _within_limit(found or [])
+    boot_id = proc.text("/proc/sys/kernel/random/boot_id")
+    discovery = Discovery(host, nics, asked, boot_id, window) if asked else None
 
     first = last = nvml.sample(machine, nvml_timeout)
     addresses = sorted({*scan.gpus, *(gpu["address"] for gpu in first.gpus if gpu.get("address"))})
@@ -43,6 +53,7 @@ def probe_host(
         identified(host, nic).replace(counters=end, risen=rises(start, end))
         for nic, start, end in zip(nics, before, after, strict=True)
     ]
+    cables = discovery.finish(nics) if discovery else None
     gpus = [
         gpu if gpu.uuid or not gpu.address else gpu.replace(uuid=gpu_uuid(proc, gpu.address))
         for gpu in _gpus(places, first, last)
@@ -55,7 +66,7 @@ def probe_host(
     numa_nodes = [n for n in host.names("/sys/devices/system/node") or () if re.fullmatch(r"node\d+", n)]
     return HostFacts(
         probe="host",
-        boot_id=proc.text("/proc/sys/kernel/random/boot_id"),
+        boot_id=boot_id,
         serial=machine_serial(host),
         uptime_seconds=float(uptime) if uptime else None,
         window_seconds=window,
@@ -71,6 +82,7 @@ def probe_host(
         data_direct=scan.data_direct,
         partial=not all_gpus or omitted > 0 or not all(d.parents for d in (*gpus, *nics)),
         xids=_xids(machine),
+        cables=cables,
         kubelet=read_kubelet(host, kubelet_root),
         pods=read_pods(machine, f"{root}{kubelet_root}/pod-resources/kubelet.sock", root),
     )

@@ -10,6 +10,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from trainready.probe.fabric import LocalFabric
+
 _MAX_FILE_BYTES = 1 << 20
 _MAX_LOG_RECORDS = 500_000
 _GRPC_TIMEOUT = 5.0
@@ -107,6 +109,9 @@ class LocalMachine:
         except ImportError as error:
             raise OSError("nvidia-ml-py is not installed") from error
         return pynvml
+
+    def fabric(self) -> LocalFabric:
+        return LocalFabric()
 
     def sleep(self, seconds: float) -> None:
         time.sleep(seconds)

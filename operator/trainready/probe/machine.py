@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, Protocol
 
+from trainready.probe.fabric import Fabric
+
 
 class Machine(Protocol):
     """A machine as the probe's container sees it. Paths are absolute."""
@@ -35,5 +37,8 @@ class Machine(Protocol):
 
     def nvml(self) -> Any:
         """The pynvml module, not yet initialised."""
+
+    def fabric(self) -> Fabric:
+        """The switches next to it."""
 
     def sleep(self, seconds: float) -> None: ...

@@ -42,5 +42,12 @@ def labelled(nodes: Mapping[str, Node], block_label: str | None) -> Topology:
     return Topology(domains)
 
 
+def block_labels(nodes: Mapping[str, Node], block_label: str | None) -> dict[str, str]:
+    """The block of each node that has a label for it."""
+    keys = (block_label,) if block_label else LABELS[Kind.BLOCK]
+    found = ((name, next(filter(None, map(node.labels.get, keys)), None)) for name, node in nodes.items())
+    return {name: block for name, block in found if block}
+
+
 def block_of(node: Node, block_label: str | None) -> str | None:
-    return labelled({node.name: node}, block_label).block(node.name)
+    return block_labels({node.name: node}, block_label).get(node.name)

@@ -15,6 +15,7 @@ from trainready.checks.cluster import Reports
 from trainready.checks.pool import is_lone, like_nodes, why_no_nccl
 from trainready.facts.node import Node
 from trainready.findings import Reason
+from trainready.reconcile.health.cabling import with_switches
 from trainready.reconcile.health.edits import under_these_tests
 from trainready.reconcile.health.lifecycle import quarantine, retest_now, set_selected
 from trainready.reconcile.health.outlived import outlived
@@ -24,7 +25,7 @@ from trainready.reconcile.health.verdict import OTHER_TEST_GRACE, Subject, judge
 from trainready.reconcile.remediation.quarantine import hands_off, holds_seen_by
 from trainready.reconcile.schedule import NEVER
 from trainready.reconcile.state import State
-from trainready.topology.labels import block_of
+from trainready.topology.blocks import in_blocks
 
 LEAVING_GRACE = timedelta(minutes=5)
 """How long a node that the selector no longer matches keeps its taint and its report. Labels blink."""
@@ -81,12 +82,8 @@ def _selected(spec: CheckSpec, state: State, reports: Mapping[str, ReportStatus]
         report = _taken_over(spec, state, node, under_these_tests(spec, report), now)
         if report.progress and not node.has_taint(state.operator.taints.unverified):
             report = report.replace(progress=report.progress.replace(unverified=False))
-        # A tainted node stays in its block while the label is absent, or a blink would release it.
-        block = block_of(node, spec.fabric.block_label) or (report.block if report.life.cause else None)
-        current[name] = refreshed(
-            spec, node, report if report.block == block else report.replace(block=block)
-        )
-    return current
+        current[name] = refreshed(spec, node, report)
+    return in_blocks(spec.fabric, state.nodes, current)
 
 
 def _left(spec: CheckSpec, state: State, reports: Mapping[str, ReportStatus], now: datetime) -> Reports:
@@ -143,6 +140,8 @@ def review(spec: CheckSpec, state: State, reports: Mapping[str, ReportStatus], n
         lone = is_lone(names, nodes, current)
         no_nccl |= {name: why_no_nccl(spec, nodes[name], current.get(name), lone) for name in names}
 
+    named, on_labels = with_switches(spec, nodes, current)
+    current, shared = current | named, shared + on_labels
     switches = _switch_faults(current.values())
     left = {name: current.pop(name) for name in left}
     deadlines = [NEVER, *(at for node in state.nodes.values() if (at := node.settles_at) and at > now)]

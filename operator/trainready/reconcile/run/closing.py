@@ -72,7 +72,7 @@ def _closed(
     wait: bool | None = any(map(is_failure, staged)) or _unmeasured(progress)
     if report.backoff.retest_time and not progress.active and (wait or any(map(says_why_unknown, staged))):
         wait = None  # The host probe alone is not the retest. It can only end the wait.
-    report = report.replace(evidence=Evidence(host=report.evidence.host))
+    report = report.replace(evidence=Evidence(host=report.evidence.host, cables=report.evidence.cables))
     owed = missed and (progress.active or report.deferred)
     return end_run(report, run.id, now, wait=wait, passed=progress.tested and not failed, owed=owed)
 

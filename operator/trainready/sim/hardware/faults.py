@@ -1,6 +1,6 @@
 """A profile with faults applied. Nodes in the same state share one `Hardware`."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Any
@@ -16,6 +16,8 @@ class Hardware:
     profile: Profile
     gpus: tuple[Gpu, ...]
     nics: tuple[Nic, ...]
+    leaves: tuple[int, ...]
+    """For each rail, the rail whose leaf switch its NIC is cabled to."""
     nvlink_factor: float = 1
     verbs: bool = True
     gdr: bool = True
@@ -51,8 +53,9 @@ class Hardware:
 
 @lru_cache(maxsize=1024)
 def build(profile: Profile, faults: tuple[Fault, ...] = ()) -> Hardware:
-    hardware = Hardware(profile, profile.gpus, profile.nics)
-    for fault in faults:
+    hardware = Hardware(profile, profile.gpus, profile.nics, tuple(range(len(profile.rails))))
+    # A switch's fault hits the NIC that is cabled to it, so the cables come first.
+    for fault in sorted(faults, key=lambda fault: fault.kind != "miscabled"):
         if not misfit(fault, profile):
             hardware = _apply(hardware, fault)
             if fault.load_only:
@@ -65,7 +68,9 @@ def _apply(hardware: Hardware, fault: Fault) -> Hardware:
     chance = 1.0 if fault.chance is None else fault.chance
     index = min(_DEFAULT_GPU, len(profile.gpus) - 1) if fault.gpu is None else fault.gpu
     every_rail = range(len(profile.rails))
-    named = every_rail if fault.rail == "*" else (fault.rail or 0,)
+    named: Sequence[int] = every_rail if fault.rail == "*" else (fault.rail or 0,)
+    if fault.block:
+        named = tuple(hardware.leaves.index(leaf) for leaf in named)
     given_or_every_rail = every_rail if fault.rail is None else named
     cards = {profile.rails[rail].slot.card for rail in named}
     on_those_cards = [rail for rail in every_rail if profile.rails[rail].slot.card in cards]
@@ -115,6 +120,10 @@ def _apply(hardware: Hardware, fault: Fault) -> Hardware:
             return nics(gbps=fault.gbps or max(1, profile.rails[named[0]].gbps // 2))
         case "link-errors":
             return nics(errors=True)
+        case "miscabled":
+            leaves, one, other = list(hardware.leaves), named[0], (named[0] + 1) % len(every_rail)
+            leaves[one], leaves[other] = leaves[other], leaves[one]
+            return replace(hardware, leaves=tuple(leaves))
         case "dcqcn-off":
             return nics(given_or_every_rail, dcqcn=False)
         case "old-firmware":

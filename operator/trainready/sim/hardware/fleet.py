@@ -32,6 +32,7 @@ KINDS = {
     "link-down": "node rail plane",
     "link-speed": "node rail gbps",
     "link-errors": "node rail load_only",
+    "miscabled": "node rail",
     "dcqcn-off": "node rail",
     "old-firmware": "node rail",
     "plugin-short": "node rail",
@@ -93,6 +94,8 @@ class Fault(_Model):
             raise ValueError(f"{self.kind} has no {to_camel(extra[0])}; it takes {takes}")
         if not (self.node or self.block or self.kind == "ecmp-collision"):
             raise ValueError(f"{self.kind} needs a {allowed[0]}")
+        if self.kind == "miscabled" and self.rail == EVERY:
+            raise ValueError("miscabled needs one rail, whose cable is swapped with the next rail's")
         if self.kind == "xid" and "action" in self.model_fields_set and self.code != RECOVERY_XID:
             raise ValueError(f"only XID {RECOVERY_XID} has an action")
         return self
@@ -144,6 +147,8 @@ class Member:
     pool: Pool
     machine: str
     """The name that it had before `renamed`, from which its hardware has its numbers."""
+    place: int
+    """Its position in its block, from 0."""
 
     @property
     def profile(self) -> Profile:
@@ -154,6 +159,7 @@ class Fleet(Pool):
     pools: tuple[Pool, ...] = ()
     nodes_per_block: int = Field(16, ge=1)
     block_labels: bool = True
+    neighbors: bool = True
     uplink_percent: float = Field(100, gt=0)
     seed: int = 1
     busy: tuple[str, ...] = ()
@@ -192,7 +198,7 @@ class Fleet(Pool):
                 machine = f"{pool.prefix}-{first + i:04d}"
                 name = self.renamed.get(machine, machine)
                 block = f"block-{first_block + i // self.nodes_per_block}"
-                members[name] = Member(name, len(members), block, pool, machine)
+                members[name] = Member(name, len(members), block, pool, machine, i % self.nodes_per_block)
             numbers[pool.prefix] = first + pool.nodes
             first_block += -(-pool.nodes // self.nodes_per_block)
         return members
@@ -261,6 +267,7 @@ def misfit(fault: Fault, profile: Profile) -> str | None:
     needs = (
         (("dcqcn-off", "gid-missing", "pause-storm"), "RoCE", profile.link == "Ethernet"),
         (("nvlink-down", "nvlink-errors", "nvlink-slow"), "NVLink", profile.nvlinked),
+        (("miscabled",), "a second rail", len(profile.rails) > 1),
         (("nic-far",), "a second NUMA node", profile.numa_nodes > 1),
         (("acs-on",), "a PCIe switch", profile.virtual or bool(profile.rails[0].slot.switch)),
     )

@@ -4,6 +4,7 @@ import time
 import uuid
 import zlib
 from collections.abc import Collection, Mapping
+from itertools import compress
 
 from trainready.sim.hardware.admission import Grant
 from trainready.sim.hardware.admitted import AdmittedContainer
@@ -41,18 +42,21 @@ class Host:
         """The uptime at which each GPU logged each XID."""
         self._configure(member, fleet)
         self._log_xids()
+        self._count_moved_cables(build(member.profile).leaves)
 
     def _configure(self, member: Member, fleet: Fleet) -> None:
         self.member, self._seed = member, fleet.seed
         self.hardware: Hardware = build(member.profile, fleet.faults_of(member))
         self.override = fleet.overrides.get(self.name, _DEFAULTS)
         self.cri_o = fleet.container_runtime == "cri-o"
+        self.neighbors = fleet.neighbors
         self.ready = self.name not in fleet.not_ready
 
     def update(self, member: Member, fleet: Fleet) -> None:
         """Follow an edited fleet file. Removing an XID counts as a reboot, unless the GPUs were reset."""
-        xids, was = self._xids(), self.override
+        xids, was, leaves = self._xids(), self.override, self.hardware.leaves
         self._configure(member, fleet)
+        self._count_moved_cables(leaves)
         now = self.override
         serviced = now.swapped_gpus != was.swapped_gpus or now.replacements != was.replacements
         cleared = xids - self._xids() and now.gpu_resets == was.gpu_resets
@@ -61,6 +65,12 @@ class Host:
             self._rises, self._skipped, self._started = {}, 0.0, time.time()
             self.xid_times.clear()
         self._log_xids()
+
+    def _count_moved_cables(self, leaves: tuple[int, ...]) -> None:
+        """A link goes down once when its cable is moved. `leaves` are those from before."""
+        moved = [old != new for old, new in zip(leaves, self.hardware.leaves, strict=False)]
+        for nic in compress(self.hardware.profile.rails, moved):
+            self._rise(nic.name, {"link_downed": 1, "link_down_events_phy": 1}, 1)
 
     def _log_xids(self) -> None:
         for xid in self._xids():

@@ -20,7 +20,6 @@ from trainready.kube import ApiError, Client
 from trainready.kube.kinds import PODS
 from trainready.reconcile.health.review import LEAVING_GRACE
 from trainready.topology.domains import Domain
-from trainready.topology.labels import labelled
 from trainready.views.check import CheckView, NoAnswer, caveats
 from trainready.views.collector import LIKE_NODES
 from trainready.views.explain.repeat import Repeat, repeat
@@ -141,7 +140,7 @@ async def explain(
         problem = str(error)
     return Explanation(
         **dict(details),
-        domains=tuple(labelled(nodes, check.spec.fabric.block_label).domains(name)),
+        domains=tuple(Pool(check.spec, cluster, like).topology.domains(name)),
         time=now,
         caveats=(*caveats(check, now), *_has_left(check, report, now)),
         other_checks=other_checks,

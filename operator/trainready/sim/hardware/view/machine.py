@@ -8,6 +8,7 @@ from trainready.sim.hardware.container import MEMORY_BYTES, Container
 from trainready.sim.hardware.fleet import RECOVERY_XID
 from trainready.sim.hardware.parts import Gpu
 from trainready.sim.hardware.view import podresources
+from trainready.sim.hardware.view.fabric import SimulatedFabric
 from trainready.sim.hardware.view.nvml import Nvml
 from trainready.sim.hardware.view.rootfs import POD_RESOURCES, root_of
 from trainready.sim.hardware.view.tree import error
@@ -104,6 +105,9 @@ class SimulatedMachine:
 
     def nvml(self) -> Any:
         return Nvml(self._container)
+
+    def fabric(self) -> SimulatedFabric:
+        return SimulatedFabric(self._container)
 
     def sleep(self, seconds: float) -> None:
         self._host.skip(seconds)

@@ -123,6 +123,9 @@ def interface(nic: Nic, member: int = 0) -> Directory:
     """The network interface of one PCI function."""
     up = nic.member_up(member)
     files = _link_state(nic, int(up)) | {"dev_port": "0"}
+    files["carrier_changes"] = lambda reader: str(
+        2 * reader.container.host.counter(nic.name, "link_down_events_phy") + up
+    )
     if nic.link == "Ethernet" and not nic.physical:
         priorities: Directory = {str(priority): str(int(nic.dcqcn)) for priority in range(8)}
         files["ecn"] = {"roce_np": {"enable": priorities}, "roce_rp": {"enable": priorities}}

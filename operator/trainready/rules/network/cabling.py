@@ -1,0 +1,115 @@
+"""Cables that go to the wrong leaf switch, and block labels that disagree with the cables."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+
+from trainready.api.report import ReportStatus
+from trainready.findings import Assessment, Finding, Reason, RepairAction, Scope, Severity, finding
+from trainready.rules.common import counted, judged, listed
+from trainready.topology.wiring import Block, Place, Wiring, is_usual
+
+_Homes = Mapping[str, list[tuple[Block, Place]]]
+"""For each switch, the rails that it is the leaf of."""
+
+_FIX_LABEL = "Correct the node's block label or, if the label is right, move its cables."
+_FIX_LABELS = (
+    "Set spec.fabric.blockLabel to a label that follows the leaf switches. If there is none, name a label "
+    "that no node has, and the cables give the blocks."
+)
+
+
+def assess_cabling(wiring: Wiring, reports: Mapping[str, ReportStatus]) -> dict[str, Assessment]:
+    """Each node's NICs that are on another rail's or block's leaf. `wiring` is that of like nodes."""
+    homes = defaultdict(list)
+    for block in wiring.blocks:
+        for place, switches in block.rails.items():
+            for switch in switches:
+                homes[switch].append((block, place))
+    return {
+        name: judged(Reason.MISCABLED, _miscabled(wiring, homes, name, report), complete=True)
+        for name, report in reports.items()
+    }
+
+
+def _miscabled(wiring: Wiring, homes: _Homes, name: str, report: ReportStatus) -> Iterator[Finding]:
+    block, names, seen = wiring.block_of.get(name), wiring.switch_names, set()
+    for leaf in report.cabling.leaves if report.cabling and block else ():
+        usual = block.rails.get((leaf.rail, leaf.plane)) if block else None
+        # A switch that is nobody's leaf may be a new one, which the other nodes have yet to be asked about.
+        if not usual or leaf.id in usual or leaf.id not in homes or leaf.rail in seen:
+            continue
+        seen.add(leaf.rail)
+        rail, plane = next((place for home, place in homes[leaf.id] if home is block), (None, None))
+        whose = "another block" if rail is None else f"rail {rail}"
+        whose = "another plane" if rail == leaf.rail and plane != leaf.plane else whose
+        nic = next((entry.nic for entry in report.gpu_nic_map if entry.rail == leaf.rail), None)
+        expected = listed([names[switch] for switch in usual])
+        yield finding(
+            Reason.MISCABLED,
+            f"{nic or 'The NIC'} on rail {leaf.rail} is cabled to a leaf switch of {whose}; "
+            f"the other nodes of its block use {expected}.",
+            device=nic,
+            rail=leaf.rail,
+            observed=names[leaf.id],
+            expected=expected,
+        )
+
+
+def judge_labels(
+    labels: Mapping[str, str], reports: Mapping[str, ReportStatus]
+) -> tuple[dict[str, Finding], list[Finding]]:
+    """The nodes whose block label is the odd one on their switches, and a note if whole blocks disagree."""
+    cabled = {
+        name: report.cabling.block
+        for name, report in reports.items()
+        if report.cabling and report.cabling.block and name in labels
+    }
+    tallies: dict[str, Counter[str]] = defaultdict(Counter)
+    for name, block in cabled.items():
+        tallies[block][labels[name]] += 1
+    usual = {
+        block: label
+        for block, tally in tallies.items()
+        for label, count in tally.most_common(1)
+        if is_usual(count, tally.total())
+    }
+    odd = {
+        name: _odd_label(name, labels[name], usual[block])
+        for name, block in cabled.items()
+        if usual.get(block, labels[name]) != labels[name]
+    }
+    pairs = {(labels[name], block) for name, block in cabled.items() if name not in odd}
+    return odd, list(_odd_blocks(sorted(pairs)))
+
+
+def _odd_label(name: str, label: str, usual: str) -> Finding:
+    return finding(
+        Reason.MISCABLED,
+        f"Its label puts it in {label}, but it is cabled to the leaf switches of {usual}.",
+        node=name,
+        observed=label,
+        expected=usual,
+        fix=_FIX_LABEL,
+        action=RepairAction.FIX_CONFIG,
+    )
+
+
+def _odd_blocks(pairs: list[tuple[str, str]]) -> Iterator[Finding]:
+    """Labels that are coarser or finer than the cables. `pairs` hold a label and a block by cables."""
+    spans, shares = Counter(label for label, _ in pairs), Counter(block for _, block in pairs)
+    for label, block in pairs:
+        if spans[label] > 1:
+            what = f"the nodes of {label} are on {counted(spans[label], 'set')} of leaf switches"
+        elif shares[block] > 1:
+            what = f"{listed([one for one, its in pairs if its == block], 4)} are on the same leaf switches"
+        else:
+            continue
+        yield finding(
+            Reason.MISCABLED,
+            f"The block labels disagree with the cables, and are used all the same: {what}.",
+            scope=Scope.CONFIG,
+            severity=Severity.INFO,
+            fix=_FIX_LABELS,
+            action=RepairAction.FIX_CONFIG,
+        )
+        return
