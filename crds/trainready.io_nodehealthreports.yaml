@@ -608,6 +608,31 @@ spec:
                   message:
                     description: What was seen.
                     type: string
+              traffic:
+                description: What the compute NICs carried while the host probe last watched them. It is unset if
+                  they were idle.
+                type: object
+                required:
+                - time
+                - mbps
+                properties:
+                  time:
+                    description: When the run of that probe began.
+                    type: string
+                    format: date-time
+                  mbps:
+                    description: Mb/s on each rail, as the mean of sent and received.
+                    type: array
+                    items:
+                      type: integer
+                  allGpusBusy:
+                    description: Whether every GPU was under load.
+                    type: boolean
+              jobs:
+                description: While the node has a failure, the first few jobs that hold its GPUs, as namespace/name.
+                type: array
+                items:
+                  type: string
               startFailures:
                 description: The probes whose container does not start. The node is not fit while there is one.
                 type: array

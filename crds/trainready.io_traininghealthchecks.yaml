@@ -663,7 +663,7 @@ spec:
                     - Due
                     - Chosen
                   chosen:
-                    description: The nodes named in the request.
+                    description: The nodes named in the request. Those of a job that it names are not listed.
                     type: array
                     maxItems: 64
                     items:

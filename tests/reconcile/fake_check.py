@@ -75,6 +75,7 @@ class FakeCheck:
             deadlines=self.deadlines,
             review_at=self.review_at,
             reassigned=self.reassigned,
+            **cluster.jobs.seen_by(self),
         )
 
     def step(self, crash=None):

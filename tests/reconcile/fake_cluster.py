@@ -10,6 +10,7 @@ from datetime import UTC, datetime, timedelta
 from itertools import count
 
 from tests.reconcile.fake_check import FakeCheck
+from tests.reconcile.fake_jobs import FakeJobs
 from tests.reconcile.pod_output import NeverRan, launcher_output, machines_of, probe_output, start_tasks
 from trainready.api.names import NAMESPACE, TaintKeys
 from trainready.checks.cluster import Inventory
@@ -44,6 +45,7 @@ class FakeCluster(FakeCheck):
             if network := self.profile.attachment:
                 self.surroundings = Inventory(attachments={f"{NAMESPACE}/{network}": self.profile.resource})
         self._machines = self.profile and machines_of(self.fleet)
+        self.jobs = FakeJobs(self)
         self.garble = lambda node, text: text
         self.cannot_pull = lambda task: False
         self.events, self._uids = [], count()
@@ -149,7 +151,7 @@ class FakeCluster(FakeCheck):
 
     def _output(self, task, manifest):
         if not task.is_job:
-            return probe_output(self.fleet, task.nodes[0], manifest)
+            return probe_output(self.fleet, task.nodes[0], manifest, self.jobs.traffic.get(task.nodes[0]))
         if self.profile:
             return start_tasks(self.fleet, task.nodes, manifest, self.config_maps)
         return launcher_output(manifest, self.fleet["faults"], self.config_maps, self.block_of)

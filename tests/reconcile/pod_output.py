@@ -12,9 +12,11 @@ from tempfile import TemporaryDirectory
 
 from tests.sim.containers import start, world
 from trainready.sim.cluster import mpi_objects
+from trainready.sim.cluster.node_objects import training_pod
 from trainready.sim.cluster.pod_status import never_started, rejected
 from trainready.sim.cluster.runtime import probe
 from trainready.sim.hardware.admission import Rejected
+from trainready.sim.hardware.traffic import TRAFFIC
 from trainready.sim.nccl.job import Job
 from trainready.sim.nccl.launcher import Launchers
 from trainready.sim.podspec import NETWORKS
@@ -32,12 +34,16 @@ class NeverRan(Exception):
 
 
 @lru_cache(maxsize=4096)
-def _probe(profile, fleet, node, manifest):
+def _probe(profile, fleet, node, manifest, traffic):
     settings, pod = json.loads(fleet) | {"profile": profile}, json.loads(manifest)
     faults, override = settings.pop("faults"), settings.pop("overrides").get(node, {})
     machines = world(*faults, **settings)
     for reboots in range(override.get("reboots", 0) + 1):
         machines.apply(world(*faults, **settings, overrides={node: override | {"reboots": reboots}}).fleet)
+    if traffic:
+        training = training_pod(machines.hosts[node], machines.fleet)
+        training["metadata"]["annotations"][TRAFFIC] = traffic
+        start(machines, training, node)
     return probe(_started(machines, pod, node))[0]
 
 
@@ -58,7 +64,7 @@ def _pod(name, template):
     return {"metadata": metadata, "spec": deepcopy(template["spec"])}
 
 
-def probe_output(fleet, node, manifest):
+def probe_output(fleet, node, manifest, traffic=None):
     """Cached on what the node itself depends on, since a simulated month holds thousands of probes."""
     own = fleet | {
         "faults": [f for f in fleet["faults"] if f.get("node", "*") in ("*", node)],
@@ -67,7 +73,8 @@ def probe_output(fleet, node, manifest):
     pod = _pod("probe", manifest)
     del pod["spec"]["affinity"]
     pod["spec"]["containers"][0].pop("envFrom", None)
-    return _probe(own.pop("profile", "h100-ib"), json.dumps(own, sort_keys=True), node, json.dumps(pod))
+    profile = own.pop("profile", "h100-ib")
+    return _probe(profile, json.dumps(own, sort_keys=True), node, json.dumps(pod), traffic)
 
 
 def machines_of(fleet):

@@ -286,6 +286,17 @@ class Suspicion(Model):
     """What was seen."""
 
 
+class Traffic(Model):
+    """What the compute NICs carried while the host probe last watched them. It is unset if they were idle."""
+
+    time: Time
+    """When the run of that probe began."""
+    mbps: tuple[int, ...]
+    """Mb/s on each rail, as the mean of sent and received."""
+    all_gpus_busy: bool = False
+    """Whether every GPU was under load."""
+
+
 class Evidence(Model):
     """Probe output, as base64 of zlib-compressed JSON."""
 
@@ -340,6 +351,9 @@ class ReportStatus(Model):
     deferred: bool = False
     """Whether the node is due for the tests that need idle GPUs. They run as soon as it is idle."""
     suspicion: Suspicion | None = None
+    traffic: Traffic | None = None
+    jobs: tuple[Text, ...] | None = None
+    """While the node has a failure, the first few jobs that hold its GPUs, as namespace/name."""
     start_failures: tuple[StartFailure, ...] | None = None
     """The probes whose container does not start. The node is not fit while there is one."""
     other_test_since: Time | None = None

@@ -76,7 +76,7 @@ class Run(Model):
     covers: Literal["All", "Due", "Chosen"]
     """Which nodes it tests: all, those due for a probe or a retest, or those named in a request."""
     chosen: tuple[str, ...] | None = Field(default=None, max_length=MAX_CHOSEN_NODES)
-    """The nodes named in the request."""
+    """The nodes named in the request. Those of a job that it names are not listed."""
     request: str | None = None
     """The value of the trainready.io/run annotation that it serves."""
     tests: str

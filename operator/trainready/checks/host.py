@@ -18,6 +18,7 @@ from trainready.facts.packed import unpack
 from trainready.facts.pod.resources import GPU_RESOURCE, requested
 from trainready.findings import Assessment, Reason, finding
 from trainready.rules.baseline import layout
+from trainready.rules.network.traffic import traffic_of
 from trainready.rules.pipeline import CounterEvidence, HostEvidence, evaluate
 from trainready.rules.pod.template import Surroundings, assess_offer, assess_template
 
@@ -68,6 +69,7 @@ class HostCheck(HostReader):
             else:
                 found[name] = assessment
                 arranged = layout(host, pool.baseline)
+                report = report.replace(traffic=traffic_of(host, arranged, work.run.start_time))
                 report = with_leaves(pool.spec, _described(report, arranged), arranged)
                 updates[name] = Update(report, conclusive=conclusive)
         pool, found = judge_cabling(pool, {name: updates[name].report for name in found}, found)

@@ -1,5 +1,6 @@
 """The nodes, and what other people's pods are doing on them: using GPUs, or being drained."""
 
+from datetime import UTC, datetime
 from typing import NamedTuple
 
 from trainready.api import names
@@ -7,9 +8,11 @@ from trainready.controller.claims import claims_of, may_take_gpus
 from trainready.controller.concurrency import Signal
 from trainready.facts.node import Node, node_of
 from trainready.facts.pod.resources import is_gpu
+from trainready.facts.workload.members import Member, member_of
 from trainready.kube import Client, Informer, Json
 from trainready.kube.informer import key_of
 from trainready.kube.kinds import CLAIMS, NODES, PODS
+from trainready.reconcile.jobs import FAILURE_KEPT, JobLedger
 from trainready.reconcile.pod_shape import devices_of
 from trainready.reconcile.queues.pod_groups import PendingPod, pending_pod
 
@@ -22,7 +25,7 @@ _HEALTH_CHECK_PRIORITY_CLASSES = ("cw-hpc-verification",)
 
 
 class _PlacedPod(NamedTuple):
-    """A pod on a node. Only pods that may use GPUs, or that are leaving, are kept."""
+    """A pod on a node. Only those are kept that may use GPUs, are leaving, or show how a job ended."""
 
     node: str
     pod: str
@@ -34,6 +37,7 @@ class _PlacedPod(NamedTuple):
     leaving: bool
     is_test: bool
     """Whether it is another tool's health check."""
+    member: Member | None = None
 
 
 class _WaitingPod(NamedTuple):
@@ -63,15 +67,22 @@ def _leaving(pod: Json) -> bool:
 
 def _kept(pod: Json) -> _PlacedPod | _WaitingPod | None:
     """What is kept of a pod. One that is nominated for a node counts as placed there."""
-    spec = pod["spec"]
+    spec, failed = pod["spec"], (pod.get("status") or {}).get("phase") == "Failed"
     node = spec.get("nodeName") or (pod.get("status") or {}).get("nominatedNodeName")
     if not node:
-        pending = None if _is_test(pod) else pending_pod(pod)
+        pending = None if failed or _is_test(pod) else pending_pod(pod)
         return _WaitingPod(key_of(pod), pending) if pending else None
+    member = None if _is_test(pod) else member_of(pod)
+    if member and not (member.has_gpus or member.exit or member.taken):
+        member = None
+    if failed:
+        recent = member and member.ended and datetime.now(UTC) - member.ended < FAILURE_KEPT
+        return _PlacedPod(node, key_of(pod), 0, (), False, False, member) if recent else None
     claims, leaving = claims_of(pod), _leaving(pod)
     gpus = _ALL_GPUS if claims is None else sum(n for name, n in devices_of(spec).items() if is_gpu(name))
-    if gpus or claims or leaving:
-        return _PlacedPod(node, key_of(pod), gpus, () if gpus else claims or (), leaving, _is_test(pod))
+    if gpus or claims or leaving or member:
+        deciding = () if gpus else claims or ()
+        return _PlacedPod(node, key_of(pod), gpus, deciding, leaving, _is_test(pod), member)
     return None
 
 
@@ -87,10 +98,15 @@ class NodeCache:
         """Gets a node whose workloads changed, or that began or ceased to be draining."""
         self.demand_changed: Signal[[]] = Signal()
         """Is called when a node has changed, or who holds or waits for GPUs may have."""
+        self.job_crashed: Signal[[]] = Signal()
+        """Is called when the ledger may have a new failure."""
+        self.ledger = JobLedger()
         self._by_node: dict[str, tuple[_PlacedPod, ...]] = {}
         self._by_claim: dict[str, tuple[_PlacedPod, ...]] = {}
         self.workloads: dict[str, tuple[str, ...]] = {}
         """The GPU pods of each node that has any, as namespace/name."""
+        self.jobs_on: dict[str, tuple[str, ...]] = {}
+        """The jobs of those pods."""
         self.other_tests: dict[str, str] = {}
         """For each node whose GPUs only another tool's health check holds, that pod."""
         self.gpus_used: dict[str, int] = {}
@@ -105,7 +121,7 @@ class NodeCache:
             PODS,
             _kept,
             self._pod_changed,
-            fieldSelector="status.phase!=Succeeded,status.phase!=Failed",
+            fieldSelector="status.phase!=Succeeded",
             labelSelector=f"!{names.CHECK_LABEL}",
         )
         self.other_claims = Informer(client, CLAIMS, _without_gpus, self._claim_changed, optional=True)
@@ -129,6 +145,9 @@ class NodeCache:
                 self.pending[kept.pod] = kept.state
             elif kept:
                 del self.pending[kept.pod]
+        before, after = (kept.member if isinstance(kept, _PlacedPod) else None for kept in (old, new))
+        if self.ledger.observe(before, after, datetime.now(UTC)):
+            self.job_crashed()
         for name in {kept.node for kept in (old, new) if isinstance(kept, _PlacedPod)}:
             self._recount(name)
         self.demand_changed()
@@ -153,8 +172,10 @@ class NodeCache:
             self.gpus_used[name] = sum(one.gpus or _ALL_GPUS for one in holders)
         if test:
             self.other_tests[name] = test
+        self.jobs_on.pop(name, None)
         if workloads:
             self.workloads[name] = workloads
+            self.jobs_on[name] = tuple(sorted({one.member.job for one in holders if one.member}))
         if draining:
             self.draining.add(name)
         else:

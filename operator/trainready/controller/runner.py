@@ -16,6 +16,7 @@ from trainready.checks.cluster import HealthCheck, Inventory
 from trainready.controller.cluster import Cluster
 from trainready.controller.inventory import take_inventory
 from trainready.controller.lease import LeaseLost
+from trainready.controller.requested_jobs import RequestedJobs
 from trainready.controller.store import CheckGone, Store
 from trainready.controller.validation import validated
 from trainready.facts.node import Node
@@ -24,6 +25,7 @@ from trainready.kube.events import post_event
 from trainready.kube.kinds import CHECKS, NODES
 from trainready.kube.node_patch import apply_node_patch
 from trainready.reconcile import actions
+from trainready.reconcile.jobs import Jobs
 from trainready.reconcile.remediation.quarantine import carries_marks
 from trainready.reconcile.state import Backlog, Deadlines, Refusal, State
 
@@ -54,6 +56,7 @@ class Runner:
         self._deadlines: Deadlines = {}
         self._stirred = False
         self._reassigned: set[str] = set()
+        self._jobs, self._requested = Jobs(), RequestedJobs(cluster.client)
         self.leaving = False
         self.reviewed = False
         """Whether this process has judged the stored results, which may have expired before it started."""
@@ -177,6 +180,9 @@ class Runner:
     async def _refresh(self, body: Json) -> None:
         cluster = self._cluster
         await self.store.refresh()
+        await self._requested.refresh(
+            request_of(body["metadata"].get("annotations") or {}), self.store.status
+        )
         for name in list(cluster.nodes_in_doubt):
             if node := await cluster.client.get(NODES, name):
                 cluster.node_cache.nodes.absorb(node)
@@ -201,6 +207,8 @@ class Runner:
         self._refusals = {name: one for name, one in self._refusals.items() if one.retry_at > now}
         request = request_of(body["metadata"].get("annotations") or {})
         reassigned, self._reassigned = self._reassigned, set()
+        before, self._jobs = self._jobs, cluster.node_cache.ledger.jobs(now)
+        reassigned |= self._jobs.failed_since(before)
         return State(
             check=HealthCheck(self.name, self.uid, self._generation, self.store.status, request),
             nodes=self._split[0],
@@ -223,6 +231,9 @@ class Runner:
             operator=cluster.operator,
             review_at=self._review_at,
             reassigned=reassigned,
+            jobs=self._jobs,
+            jobs_on=dict(cluster.node_cache.jobs_on),
+            requested_jobs=self._requested.nodes,
         )
 
     async def _carry_out(self, phase: Sequence[actions.Action]) -> None:

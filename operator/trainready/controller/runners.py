@@ -13,6 +13,7 @@ class Runners(dict[str, Runner]):
         self.cluster = cluster
         cluster.node_cache.changed.append(self._node_changed)
         cluster.node_cache.reassigned.append(self._node_reassigned)
+        cluster.node_cache.job_crashed.append(self._job_crashed)
         cluster.check_changed.append(self._check_changed)
         cluster.report_changed.append(self._report_changed)
         cluster.task_changed.append(self._task_changed)
@@ -24,6 +25,10 @@ class Runners(dict[str, Runner]):
     def _node_reassigned(self, node: Node) -> None:
         for runner in self.values():
             runner.node_reassigned(node)
+
+    def _job_crashed(self) -> None:
+        for runner in self.values():
+            runner.wake.set()
 
     def _check_changed(self, *_: object) -> None:
         for runner in self.values():

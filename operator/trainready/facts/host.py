@@ -99,6 +99,8 @@ class Nic(Device):
     """The counters that could be read, at the end of the window."""
     risen: Counters = Field(default={})
     """The counters that rose within the window, and by how much."""
+    carried_bytes: Count | None = None
+    """The mean of the bytes that it sent and received within the window."""
 
     @property
     def up(self) -> bool | None:

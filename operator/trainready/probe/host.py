@@ -17,6 +17,7 @@ from trainready.probe.neighbors import Discovery
 from trainready.probe.pci import DEVICES, Bus
 from trainready.probe.podresources import read_pods
 from trainready.probe.rdma import read_nics
+from trainready.probe.traffic import carried, read_bytes
 from trainready.probe.virtual import is_virtual
 
 # Priorities below 8 are the kernel's own. A process that writes to /dev/kmsg cannot use them.
@@ -45,7 +46,12 @@ def probe_host(
     places = {a: bus.describe(bus.locate(a)) | {"pci_id": bus.model(a)} for a in addresses}
     before = after = [read_counters(host, nic) for nic in nics]
     if window:
+        so_far = [read_bytes(host, nic) for nic in nics]
         machine.sleep(window)
+        nics = [
+            nic.replace(carried_bytes=carried(start, read_bytes(host, nic)))
+            for nic, start in zip(nics, so_far, strict=True)
+        ]
         after = [read_counters(host, nic) for nic in nics]
         if first.status == "ok":
             last = nvml.sample(machine, nvml_timeout)

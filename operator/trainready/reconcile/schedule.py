@@ -9,9 +9,9 @@ from cronsim import CronSim
 
 from trainready.api.open_findings import progress_in
 from trainready.api.report import ReportStatus
-from trainready.api.request import chosen_nodes
+from trainready.api.request import chosen_nodes, is_narrowed
 from trainready.api.spec import CheckSpec, cron_fields
-from trainready.api.status import MAX_CHOSEN_NODES, CheckStatus, Run
+from trainready.api.status import CheckStatus, Run
 from trainready.api.units import seconds
 from trainready.checks.registry import FIRST
 from trainready.facts.node import Node
@@ -102,11 +102,10 @@ def next_run(spec: CheckSpec, state: State, now: datetime) -> Run | datetime:
         stage=FIRST.name,
         start_time=now.replace(microsecond=0),
     )
-    chosen = chosen_nodes(request or "")
-    if full_at <= now or (request and not 0 < len(chosen) <= MAX_CHOSEN_NODES):
+    if full_at <= now or (request and not is_narrowed(request)):
         return run
     if request:
-        return run.replace(covers="Chosen", chosen=chosen)
+        return run.replace(covers="Chosen", chosen=chosen_nodes(request))
     if spec.suspend:
         return NEVER
     due_at = NEVER

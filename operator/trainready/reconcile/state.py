@@ -10,6 +10,7 @@ from trainready.checks.base import Planned
 from trainready.checks.cluster import ClusterView
 from trainready.checks.task_status import Live
 from trainready.facts.node import Node
+from trainready.reconcile.jobs import Jobs
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,12 @@ class State(ClusterView):
     review_at: datetime | None = None
     """Verdicts and marks are known to be up to date until this time. None after any change to a node."""
     reassigned: Collection[str] = frozenset()
-    """Nodes whose workloads have changed since the last step."""
+    """Nodes whose workloads have changed, or on which a job has failed, since the last step."""
+    jobs: Jobs = field(default_factory=Jobs)
+    jobs_on: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """The jobs of each node's `workloads`."""
+    requested_jobs: Mapping[str, Collection[str]] = field(default_factory=dict)
+    """The nodes of each job that the run in progress was requested for."""
 
     @property
     def all_nodes(self) -> tuple[Node, ...]:

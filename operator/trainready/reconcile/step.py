@@ -22,6 +22,7 @@ from trainready.reconcile.remediation.quarantine import holds_on
 from trainready.reconcile.remediation.taints import hands_off_patch, parting_patch
 from trainready.reconcile.run.closing import close_run
 from trainready.reconcile.run.collect import collect, enrolled
+from trainready.reconcile.run.for_job import taken_in
 from trainready.reconcile.run.start import Started, start_tasks
 from trainready.reconcile.schedule import NEVER, next_run, takes_part
 from trainready.reconcile.state import State
@@ -99,6 +100,9 @@ def _step(spec: CheckSpec, state: State, now: datetime) -> Decision:
         return Decision([records, gathered.deletes], now, state.review_at, state.backlog, gathered.deadlines)
     if run is None:
         return _between_runs(spec, state, now)
+
+    if joining := taken_in(spec, state, run, now):
+        return Decision([save_reports(state, joining)], now)
 
     started = start_tasks(spec, state, run, now)
     if started.complete and TESTS[run.stage].is_job and started.done:
@@ -187,7 +191,8 @@ def _end_stage(spec: CheckSpec, state: State, run: Run, now: datetime) -> Decisi
 
 
 def _requested_run(state: State, run: Run, reports: Reports) -> RequestedRun:
-    names = [name for name in state.nodes if run.chosen is None or name in run.chosen]
+    of_jobs = {name for nodes in state.requested_jobs.values() for name in nodes}
+    names = [name for name in state.nodes if run.chosen is None or name in run.chosen or name in of_jobs]
     results = (reports[name].measurement(RELEASING.name) for name in names if name in reports)
     tested = sum(result is not None and result.run == run.id for result in results)
     return RequestedRun(id=run.id, start_time=run.start_time, nodes=len(names), tested=tested)

@@ -21,6 +21,7 @@ from trainready.reconcile.health.lifecycle import quarantine, retest_now, set_se
 from trainready.reconcile.health.outlived import outlived
 from trainready.reconcile.health.results import inherit, new_report, refreshed
 from trainready.reconcile.health.shared_faults import isolated, marked_shared, shared_faults
+from trainready.reconcile.health.suspicion import has_new_sign, with_suspicion
 from trainready.reconcile.health.verdict import OTHER_TEST_GRACE, Subject, judged
 from trainready.reconcile.remediation.quarantine import hands_off, holds_seen_by
 from trainready.reconcile.schedule import NEVER
@@ -50,7 +51,7 @@ def rests_on_workloads(state: State, name: str) -> bool:
     """Whether a review could change now that the node's workloads have. For most nodes it could not."""
     report = state.reports.get(name)
     steady = (Verdict.HEALTHY,) if name in state.other_tests else (Verdict.HEALTHY, Verdict.UNTESTED)
-    return not report or bool(report.findings) or report.verdict not in steady
+    return not report or bool(report.findings) or report.verdict not in steady or has_new_sign(state, name)
 
 
 def _own_report(node: Node, reports: Mapping[str, ReportStatus]) -> ReportStatus | None:
@@ -152,4 +153,5 @@ def review(spec: CheckSpec, state: State, reports: Mapping[str, ReportStatus], n
         deadlines += [result.expires for result in report.results if result.holds(now)]
         if (since := current[name].other_test_since) and now < since + OTHER_TEST_GRACE:
             deadlines.append(since + OTHER_TEST_GRACE)
+    current = with_suspicion(state, current)
     return Review(current, left, shared, bool(nodes) and all(no_nccl.values()), min(deadlines))

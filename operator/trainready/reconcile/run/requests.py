@@ -10,17 +10,19 @@ from dataclasses import dataclass, replace
 
 from trainready.api.open_findings import says_why_unknown
 from trainready.api.report import ReportStatus, Verdict
-from trainready.api.request import chosen_nodes, request_for
-from trainready.api.status import MAX_CHOSEN_NODES, CheckStatus
+from trainready.api.request import ALL_NODES, chosen_jobs, chosen_nodes, is_narrowed, request_for
+from trainready.api.status import CheckStatus
 from trainready.checks.registry import RELEASING
 from trainready.findings import Finding, Reason, Severity
 
 PASSED, FAILED, NOT_MEASURED = 0, 1, 2
 
 
-def _covers(request: str, nodes: Collection[str]) -> bool:
-    chosen = chosen_nodes(request)
-    return not 0 < len(chosen) <= MAX_CHOSEN_NODES or (bool(nodes) and set(nodes) <= set(chosen))
+def _covers(request: str, nodes: Collection[str], job: str | None = None) -> bool:
+    """Whether a request does all that ours would. To put a job under suspicion, it must name it."""
+    if job and job not in chosen_jobs(request):
+        return False
+    return not is_narrowed(request) or (bool(nodes or job) and set(nodes) <= set(chosen_nodes(request)))
 
 
 def _begun(status: CheckStatus) -> set[str | None]:
@@ -33,13 +35,14 @@ class Ticket:
 
     request: str
     nodes: tuple[str, ...]
-    """Empty for every node."""
+    """Empty for every node, or for those of the job."""
     earlier: frozenset[str | None]
     """Values from before ours. A GitOps tool may put one back, and it proves nothing."""
     serving: frozenset[str]
+    job: str | None = None
 
     def seeing(self, annotation: str | None) -> "Ticket":
-        if annotation and annotation not in self.earlier and _covers(annotation, self.nodes):
+        if annotation and annotation not in self.earlier and _covers(annotation, self.nodes, self.job):
             return replace(self, serving=self.serving | {annotation})
         return self
 
@@ -50,14 +53,16 @@ class Ticket:
         return self.serving.isdisjoint({annotation, *_begun(status)})
 
 
-def ticket_for(token: str, nodes: tuple[str, ...], annotation: str | None, status: CheckStatus) -> Ticket:
-    wanted = set(nodes)
-    if wanted and annotation and annotation not in _begun(status):
-        wanted = set() if _covers(annotation, ()) else wanted | set(chosen_nodes(annotation))
-    request = request_for(token, sorted(wanted))
-    if _covers(request, ()):  # Too many names for a request.
-        request = token
-    return Ticket(request, nodes, frozenset({annotation, *_begun(status)}), frozenset({request}))
+def ticket_for(
+    token: str, nodes: tuple[str, ...], annotation: str | None, status: CheckStatus, job: str | None = None
+) -> Ticket:
+    waiting = annotation if annotation and annotation not in _begun(status) else ""
+    wanted = sorted({*nodes, *chosen_nodes(waiting)})
+    jobs = sorted({*filter(None, [job]), *chosen_jobs(waiting)})
+    request = request_for(token, wanted, jobs)
+    if not (nodes or job) or (waiting and not is_narrowed(waiting)) or not is_narrowed(request):
+        request = request_for(token, [ALL_NODES], jobs) if jobs else token
+    return Ticket(request, nodes, frozenset({annotation, *_begun(status)}), frozenset({request}), job)
 
 
 def tested_for(status: CheckStatus, report: ReportStatus) -> bool:

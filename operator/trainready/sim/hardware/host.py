@@ -11,6 +11,7 @@ from trainready.sim.hardware.admitted import AdmittedContainer
 from trainready.sim.hardware.faults import Hardware, build
 from trainready.sim.hardware.fleet import Fleet, Member, Override
 from trainready.sim.hardware.parts import Gpu, Nic
+from trainready.sim.hardware.traffic import carried
 
 DAY = 86_400
 UPTIME_AFTER_REBOOT = 3_600
@@ -177,14 +178,17 @@ class Host:
         self._skipped += seconds
         hardware = self.hardware
         training = [c for c in list(self.containers.values()) if c.training]
-        rails = {nic.rail for nic in loaded} | {nic.rail for c in training for nic in c.nics_on(hardware)}
+        rails: dict[int | None, float] = {nic.rail: nic.gbps for nic in loaded}
+        rails |= {rail: gbps for c in training for rail, gbps in carried(c, hardware).items()}
         idle = 0 if hardware.quiet_when_idle else 1
         for nic in hardware.nics:
             if nic.rail is None or not nic.up:
                 continue
             busy = nic.rail in rails
             if busy:
-                words = nic.gbps * 1e9 / 32
+                # All planes of a NIC show one set of counters.
+                words = rails[nic.rail] / max(1, len(nic.live_ports)) * 1e9 / 32
+                self._rise(nic.name, {"tx_bytes": 4 * words, "rx_bytes": 4 * words}, seconds)
                 self._rise(nic.name, {"port_xmit_data": words, "port_rcv_data": words}, seconds)
                 self._rise(nic.name, {"port_xmit_packets": words, "port_rcv_packets": words}, seconds / 1024)
                 if nic.link == "Ethernet":

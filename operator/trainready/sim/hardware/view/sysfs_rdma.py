@@ -28,7 +28,8 @@ _LOSS = dict.fromkeys(
 _CONGESTION = dict.fromkeys(
     ("np_ecn_marked_roce_packets", "np_cnp_sent", "rp_cnp_handled", "rp_cnp_ignored"), 64
 )
-_HARDWARE_COUNTERS = {"InfiniBand": _LOSS, "Ethernet": _LOSS | _CONGESTION, "Unknown": {"rx_drops": 64}}
+_EFA = dict.fromkeys(("rx_drops", "tx_bytes", "rx_bytes"), 64)
+_HARDWARE_COUNTERS = {"InfiniBand": _LOSS, "Ethernet": _LOSS | _CONGESTION, "Unknown": _EFA}
 
 
 def visible_netdev(reader: Reader, nic: Nic, plane: int = 0) -> str | None:
