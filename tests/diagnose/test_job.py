@@ -1,13 +1,17 @@
 """`--job` joins a slow rank in the pods' logs to the report on its node. The API server is a stand-in."""
 
 import asyncio
+from datetime import UTC, datetime
 
 import pytest
 import yaml
 
 from tests.diagnose import outputs as o
+from tests.reconcile.fake_jobs import pod
 from trainready.api.report import ReportStatus
 from trainready.diagnose.answer import conclude
+from trainready.diagnose.formats.format import Unreadable
+from trainready.diagnose.inputs.find_job import find_job
 from trainready.diagnose.inputs.intake import Intake
 from trainready.diagnose.inputs.job import collect
 from trainready.facts.files import Hints
@@ -40,6 +44,10 @@ class Cluster:
         return "".join(f'{{"step": {s}, "rank": {rank}, "step_time_s": {seconds}}}\n' for s in range(40))
 
 
+def collected(cluster, intake):
+    return asyncio.run(collect(cluster, asyncio.run(find_job(cluster, "team", "llm")), intake, None))
+
+
 @pytest.mark.parametrize(
     ("reported", "reasons", "joined"),
     [
@@ -49,7 +57,7 @@ class Cluster:
 )
 def test_a_slow_rank_meets_its_nodes_report(reported, reasons, joined):
     intake = Intake()
-    found = asyncio.run(collect(Cluster(reported), "team", "llm", intake, None))
+    found = collected(Cluster(reported), intake)
     answer = conclude(intake, Hints(), found)
     findings = [cited.finding for cited in answer.findings]
     assert [(f.reason, f.node) for f in findings] == [(reason, "gpu-2") for reason in reasons]
@@ -60,7 +68,29 @@ def test_a_slow_rank_meets_its_nodes_report(reported, reasons, joined):
 def test_a_warning_about_the_jobs_own_pod_is_shown(pod, shown):
     warning = finding(Reason.NIC_MISALIGNED, "Far.", scope="Workload", severity="Warning", workloads=(pod,))
     intake = Intake()
-    found = asyncio.run(collect(Cluster([]), "team", "llm", intake, None))
+    found = collected(Cluster([]), intake)
     found.reports.append(("h100.gpu-1", "gpu-1", ReportStatus(findings=[warning.as_json()])))
     answer = conclude(intake, Hints(), found)
     assert ("NICMisaligned" in [cited.finding.reason for cited in answer.findings]) == shown
+
+
+class Pods:
+    """A namespace whose pods have no object for their job."""
+
+    def __init__(self, *labels):
+        self.pods = [pod(f"p{i}", f"gpu-{i}", one, datetime.now(UTC)) for i, one in enumerate(labels)]
+
+    async def get(self, kind, name, namespace):
+        return next((p for p in self.pods if kind.plural == "pods" and p["metadata"]["name"] == name), None)
+
+    async def items(self, kind, namespace):
+        for one in self.pods:
+            yield one
+
+
+def test_a_job_is_found_by_its_pods_labels_or_by_one_of_its_pods():
+    cluster = Pods({"job-name": "deleted"}, {"job-name": "deleted"}, {"job-name": "other"})
+    for name, pods in (("deleted", ["p0", "p1"]), ("p1", ["p1"])):
+        assert [p["metadata"]["name"] for p in asyncio.run(find_job(cluster, "team", name)).pods] == pods
+    with pytest.raises(Unreadable, match="its GPU jobs are deleted.* other"):
+        asyncio.run(find_job(cluster, "team", "typo"))

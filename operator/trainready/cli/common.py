@@ -18,6 +18,15 @@ def fail(problem: object) -> NoReturn:
     raise typer.Exit(COULD_NOT_WORK)
 
 
+def job_name(text: str) -> tuple[str, str]:
+    """The namespace and the name in the value of --job."""
+    from trainready.api.request import JOB
+
+    if (named := JOB.fullmatch(text)) is None:
+        fail(f"--job takes NAMESPACE/NAME, not {text!r}")
+    return named[1], named[2]
+
+
 def with_cluster(kubeconfig: str | None, context: str | None, work: "Callable[[Client], Awaitable[T]]") -> T:
     """Do some work against the cluster. A failed request, or nothing to show, ends the command."""
     import asyncio

@@ -4,18 +4,24 @@ import json
 import re
 import sys
 from contextlib import suppress
+from dataclasses import replace
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from trainready.cli.common import fail, with_cluster
-from trainready.cli.options import Context, Format, Kubeconfig
+from trainready.cli.common import fail, job_name, with_cluster
+from trainready.cli.completion import job_names
+from trainready.cli.options import Context, Format, Kubeconfig, cluster_flags
 
 if TYPE_CHECKING:
-    from trainready.facts.files import Hints
+    from collections.abc import Callable
 
-_JOB = re.compile(r"([a-z0-9][a-z0-9-]{0,62})/([a-z0-9][a-z0-9.-]{0,252})")
+    from trainready.diagnose.answer import JobNodes
+    from trainready.diagnose.inputs.intake import Intake
+    from trainready.facts.files import Hints, RunningJob
+    from trainready.kube import Client
 
 
 def diagnose(
@@ -34,7 +40,11 @@ def diagnose(
     ] = None,
     job: Annotated[
         str | None,
-        typer.Option(metavar="NAMESPACE/NAME", help="Collect this job's spec, logs and node reports."),
+        typer.Option(
+            metavar="NAMESPACE/NAME",
+            help="Collect this job's spec, logs and node reports.",
+            autocompletion=job_names,
+        ),
     ] = None,
     prometheus: Annotated[
         str | None, typer.Option(metavar="URL", help="Read DCGM metrics from this Prometheus.")
@@ -51,13 +61,11 @@ def diagnose(
     Exits with 0 if nothing fails, 1 on a Failure, and 2 if a file could not be read or recognised.
     """
     hints = _hints(link_speed, nics, gpu, interval)
-    if not (files or job or prometheus):
+    if not (files or prometheus) and job is None:
         if sys.stdin.isatty():
             fail("give a file, a folder, --job or --prometheus, or pipe some output in")
         files = ["-"]
-    named = _JOB.fullmatch(job or "")
-    if job and not named:
-        fail(f"--job takes NAMESPACE/NAME, not {job!r}")
+    named = None if job is None else job_name(job)
     if bundle and any(bundle.resolve() == Path(file).resolve() for file in files or ()):
         fail(f"--bundle would overwrite the input {bundle}")
     if bundle and bundle.is_file() and not bundle.name.endswith((".gz", ".tgz", ".zip")):
@@ -80,10 +88,11 @@ def diagnose(
 
             intake.documents += fetch(prometheus)
         if named:
-            from trainready.diagnose.inputs.job import collect
-
-            found = with_cluster(kubeconfig, context, lambda c: collect(c, named[1], named[2], intake, keep))
-            answer = conclude(intake, hints, found)
+            flags = cluster_flags(kubeconfig, context)
+            found, nodes = with_cluster(
+                kubeconfig, context, lambda c: _read_job(c, *named, intake, keep, flags)
+            )
+            answer = replace(conclude(intake, hints, found), job=nodes)
         else:
             answer = conclude(intake, hints)
     except Unreadable as error:
@@ -103,6 +112,31 @@ def diagnose(
             fail(f"cannot write {bundle}: {error.strerror}")
         typer.echo(f"Wrote {bundle}, with secrets removed. Read it before you send it.", err=True)
     raise typer.Exit(answer.exit_code)
+
+
+async def _read_job(
+    client: "Client",
+    namespace: str,
+    name: str,
+    intake: "Intake",
+    keep: "Callable[[str, str], None] | None",
+    flags: str,
+) -> "tuple[RunningJob, JobNodes | None]":
+    """The job, and what the operator knows of its nodes, if it checks any."""
+    from trainready.diagnose.answer import JobNodes
+    from trainready.diagnose.inputs.find_job import find_job
+    from trainready.diagnose.inputs.job import collect
+    from trainready.views.job import job_view, join_times
+    from trainready.views.job_text import job_lines
+
+    found = await find_job(client, namespace, name)
+    job = await collect(client, found, intake, keep)
+    if not job.reports:
+        return job, None
+    reports, joined = [entry[1:] for entry in job.reports], await join_times(client, job.nodes.values())
+    view = job_view(f"{namespace}/{name}", found.body, found.pods, reports, joined, datetime.now(UTC))
+    lines = [text.plain for text in job_lines(view)]
+    return job, JobNodes(lines, view.as_json(), f"trainready run --job {view.name}{flags}")
 
 
 def _hints(link_speed: str | None, nics: int | None, gpu: str | None, interval: str | None) -> "Hints":

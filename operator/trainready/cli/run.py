@@ -6,9 +6,9 @@ from typing import Annotated
 import typer
 
 from trainready.api.names import NAMESPACE
-from trainready.cli.common import fail, with_cluster
-from trainready.cli.completion import check_names, node_names
-from trainready.cli.options import Context, Format, Kubeconfig
+from trainready.cli.common import fail, job_name, with_cluster
+from trainready.cli.completion import check_names, job_names, node_names
+from trainready.cli.options import Context, Format, Kubeconfig, cluster_flags
 
 _DURATION = re.compile(r"([0-9]{1,6}(\.[0-9]+)?(ms|s|m|h))+")
 
@@ -20,14 +20,36 @@ def _duration(text: str) -> str:
     return text
 
 
+def _check(ctx: typer.Context, name: str | None) -> str | None:
+    if name is None and ctx.params.get("job") is None and not ctx.resilient_parsing:
+        ctx.fail("Missing argument 'CHECK'. Name a check, or a job with --job.")
+    return name
+
+
 def run(
-    check: Annotated[str, typer.Argument(help="The TrainingHealthCheck.", autocompletion=check_names)],
+    check: Annotated[
+        str | None,
+        typer.Argument(
+            help="The TrainingHealthCheck. With --job, the default is every check of the job's nodes.",
+            autocompletion=check_names,
+            callback=_check,
+        ),
+    ] = None,
     node: Annotated[
         list[str] | None,
         typer.Option(
             metavar="NODE",
             help="Test only this node. Repeat it, or separate names by commas.",
             autocompletion=node_names,
+        ),
+    ] = None,
+    job: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAMESPACE/NAME",
+            help="Probe this job's nodes now, and test each as soon as it is free.",
+            autocompletion=job_names,
+            is_eager=True,
         ),
     ] = None,
     wait: Annotated[bool, typer.Option("--wait", help="Wait for the run, and exit by its result.")] = False,
@@ -52,13 +74,22 @@ def run(
     nodes = tuple(
         sorted({name.strip().removeprefix("node/") for names in node or () for name in names.split(",")})
     )
-    if "" in nodes or not check:
-        fail("a node's name is empty" if check else "the check's name is empty")
+    if "" in nodes or check == "":
+        fail("the check's name is empty" if check == "" else "a node's name is empty")
+    if nodes and job is not None:
+        fail("--job chooses the nodes, so it cannot go with --node")
     if strict and not wait:
         fail("--strict decides the exit status of --wait, so it needs --wait")
-    requester = Requester(check, nodes, namespace, seconds(timeout), seconds(operator_timeout), strict)
+    requester = Requester(check or "", nodes, namespace, seconds(timeout), seconds(operator_timeout), strict)
+    if job is not None:
+        from trainready.cli.run_job import request_job, show_job_request
+
+        named = job_name(job)
+        asked = with_cluster(kubeconfig, context, lambda c: request_job(c, *named, requester, wait=wait))
+        show_job_request(asked, output, cluster_flags(kubeconfig, context))
+        raise typer.Exit(asked.exit_code)
     if not wait:
-        show_request(check, with_cluster(kubeconfig, context, requester.request).request, output)
+        show_request(requester.name, with_cluster(kubeconfig, context, requester.request).request, output)
         return
     result = with_cluster(kubeconfig, context, lambda client: wait_for(requester, client))
     show_result(result, output)

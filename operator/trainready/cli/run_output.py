@@ -15,6 +15,7 @@ from trainready.cli.run_request import OnProgress, Requester, RunResult
 from trainready.findings import Finding, Scope, Severity, fix_of
 from trainready.kube import Client
 from trainready.reconcile.health.conditions import NOT_TESTED
+from trainready.reconcile.run.requests import Ticket
 from trainready.rules.common import counted
 from trainready.views.ages import last_pass
 from trainready.views.check import advice_on, answer_of
@@ -60,10 +61,10 @@ def _progress() -> Iterator[OnProgress]:
         yield move_bar
 
 
-async def wait_for(requester: Requester, client: Client) -> RunResult:
+async def wait_for(requester: Requester, client: Client, ticket: Ticket | None = None) -> RunResult:
     """Request a run and follow it. The progress bar ends in here, so that no error is printed across it."""
     with _progress() as on_progress:
-        return await requester.result(client, on_progress)
+        return await requester.result(client, on_progress, ticket)
 
 
 def show_request(check: str, request: str, output: str) -> None:
@@ -79,7 +80,7 @@ def _finding(found: Finding, where: str = "", not_retested: str | None = None) -
         yield line("    Fix: ", fix_of(found))
 
 
-def _why_not_tested(result: RunResult, name: str) -> str | None:
+def why_untested(result: RunResult, name: str) -> str | None:
     return why_not_tested(result.status, result.reports[name], result.nodes.get(name), result.time)
 
 
@@ -88,10 +89,10 @@ def _objections(result: RunResult) -> list[str]:
     return list(strict_objections(result.status, result.reports)) if failed else []
 
 
-def _node(result: RunResult, name: str) -> Iterator[Text]:
+def node_lines(result: RunResult, name: str) -> Iterator[Text]:
     """One node's result. A node that this run did not test is never called Healthy."""
     report, now, run = result.reports[name], result.time, result.status.last_requested_run
-    row, why = with_report(NodeRow(name=name), report, now), _why_not_tested(result, name)
+    row, why = with_report(NodeRow(name=name), report, now), why_untested(result, name)
     if why and report.verdict in (Verdict.UNHEALTHY, Verdict.IMPAIRED):
         yield line(f"{name}: ", styled(report.verdict), f" ({why}, so no NCCL test)")
     elif why:
@@ -130,41 +131,49 @@ def _fleet(check: str, status: CheckStatus) -> Iterator[Text]:
         yield from _finding(found, f" on {where}" if where else "")
 
 
+def strict_line(result: RunResult) -> Iterator[Text]:
+    if objections := _objections(result):
+        yield line(styled("--strict did not pass", "Failed"), f": {'; '.join(objections)}.")
+
+
 def result_lines(result: RunResult) -> Iterator[Text]:
     for name in result.reports:
-        yield from _node(result, name)
+        yield from node_lines(result, name)
     if any(
         f.fails and f.scope is Scope.FABRIC for report in result.reports.values() for f in report.findings
     ):
         yield line("A fabric fault can outlast one node's pass. If it is repaired, run without --node.")
     if not result.reports:
         yield from _fleet(result.check, result.status)
-    if objections := _objections(result):
-        yield line(styled("--strict did not pass", "Failed"), f": {'; '.join(objections)}.")
+    yield from strict_line(result)
 
 
 def _node_json(result: RunResult, name: str) -> dict[str, object]:
-    report, why = result.reports[name], _why_not_tested(result, name)
-    shown = report.model_dump(mode="json", include={"verdict", "findings", "measurements"}, exclude_none=True)
+    report, why = result.reports[name], why_untested(result, name)
+    fields = {"verdict", "findings", "measurements", "suspicion"}
+    shown = report.model_dump(mode="json", include=fields, exclude_none=True)
     passed = last_pass(report, result.time)
     added = {"tested": why is None, "whyNotTested": why, "lastPass": passed and passed.as_json()}
     return shown | {key: value for key, value in added.items() if value is not None}
 
 
-def show_result(result: RunResult, output: str) -> None:
+def result_json(result: RunResult) -> dict[str, object]:
     status = result.status
     ready, run = status.condition("Ready"), status.last_requested_run
+    return {
+        "check": result.check,
+        "request": result.request,
+        "passed": result.exit_code == 0,
+        "ready": ready and ready.as_json(),
+        "findings": [found.as_json() for found in status.findings],
+        "nodes": {name: _node_json(result, name) for name in result.reports},
+        "run": run and run.as_json(),
+        "strictObjections": _objections(result),
+    }
+
+
+def show_result(result: RunResult, output: str) -> None:
     if output == "json":
-        answer = {
-            "check": result.check,
-            "request": result.request,
-            "passed": result.exit_code == 0,
-            "ready": ready and ready.as_json(),
-            "findings": [found.as_json() for found in status.findings],
-            "nodes": {name: _node_json(result, name) for name in result.reports},
-            "run": run and run.as_json(),
-            "strictObjections": _objections(result),
-        }
-        typer.echo(json.dumps(answer, indent=2))
+        typer.echo(json.dumps(result_json(result), indent=2))
     else:
         show(console(), result_lines(result))

@@ -21,6 +21,7 @@ from trainready.views.check import CheckView, NoAnswer
 from trainready.views.reading import check_of, node_body, read_node, read_report
 
 POLL_SECONDS = 0.5
+READS_AT_ONCE = 16
 
 OnProgress = Callable[[Run | None, bool], None]
 """A callback that gets the run in progress, and whether that run serves our request."""
@@ -77,27 +78,37 @@ class Requester:
     timeout: float
     operator_timeout: float
     strict: bool = False
+    job: str | None = None
+    """The job whose nodes `nodes` are. The request then names the job, and not them."""
 
     async def request(self, client: Client) -> Ticket:
         check = await self._read(client)
-        await self._verify_nodes(client, check)
+        if self.job is None:
+            await self._verify_nodes(client, check)
         while (ticket := await self._write(client, check)) is None:
             check = await self._read(client)
         return ticket
 
-    async def result(self, client: Client, on_progress: OnProgress) -> RunResult:
+    async def result(
+        self, client: Client, on_progress: OnProgress, ticket: Ticket | None = None
+    ) -> RunResult:
+        """The result of the request, which is made first unless there is a `ticket` for it."""
         try:
             async with asyncio.timeout(self.timeout):
-                check = await self._follow(client, await self.request(client), on_progress)
+                check = await self._follow(client, ticket or await self.request(client), on_progress)
         except TimeoutError:
             raise NoAnswer(f"no result after {self.timeout:g}s; the run was not cancelled") from None
-        reports, nodes = {}, {}
-        for name in self.nodes:
-            report = await read_report(client, check, name)
-            reports[name] = report if report and report.life.left_time is None else ReportStatus()
+        reports, nodes = dict.fromkeys(self.nodes, ReportStatus()), {}
+
+        async def read(name: str) -> None:
+            if (report := await read_report(client, check, name)) and report.life.left_time is None:
+                reports[name] = report
             with ignoring(403):
                 if node := await read_node(client, name):
                     nodes[name] = node
+
+        for start in range(0, len(self.nodes), READS_AT_ONCE):
+            await asyncio.gather(*map(read, self.nodes[start : start + READS_AT_ONCE]))
         request = check.status.last_handled_request or ""
         return RunResult(self.name, request, check.status, reports, self.strict, nodes)
 
@@ -135,7 +146,7 @@ class Requester:
     async def _write(self, client: Client, check: CheckView) -> Ticket | None:
         """Write the request on the check. The result is None if the check changed since it was read."""
         token = f"{timestamp(datetime.now(UTC))}-{secrets.token_hex(4)}"
-        ticket = ticket_for(token, self.nodes, check.request, check.status)
+        ticket = ticket_for(token, () if self.job else self.nodes, check.request, check.status, self.job)
         metadata = {"resourceVersion": check.version, "annotations": {RUN_ANNOTATION: ticket.request}}
         with ignoring(409):
             await client.patch(CHECKS, self.name, {"metadata": metadata})

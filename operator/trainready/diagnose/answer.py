@@ -34,11 +34,22 @@ class Verdict(StrEnum):
 
 
 @dataclass(frozen=True)
+class JobNodes:
+    """What the operator knows of a job's nodes."""
+
+    lines: Sequence[str]
+    data: dict[str, Any]
+    command: str
+    """The command that tests them."""
+
+
+@dataclass(frozen=True)
 class Answer:
     evidence: FileEvidence
     problems: Sequence[tuple[str, str]]
     findings: Sequence[Cited]
     """The most likely cause first."""
+    job: JobNodes | None = None
 
     @property
     def files(self) -> list[dict[str, Any]]:
@@ -71,6 +82,8 @@ class Answer:
 
     @property
     def next_command(self) -> str | None:
+        if self.job:
+            return self.job.command
         if self.verdict is not Verdict.UNKNOWN:
             return None
         for cited in self.findings:
@@ -91,6 +104,7 @@ class Answer:
             "verdict": self.verdict.value,
             "cause": self.cause.finding.reason.value if self.cause else None,
             "next": self.next_command,
+            **({"job": self.job.data} if self.job else {}),
             "files": [*self.files, *unread],
             "findings": [
                 cited.finding.as_json()

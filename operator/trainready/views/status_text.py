@@ -13,6 +13,7 @@ from trainready.rules.common import counted
 from trainready.views.finding_groups import FindingGroup
 from trainready.views.fleet import FleetView
 from trainready.views.rows import NodeRow
+from trainready.views.suspicion import suspects
 from trainready.views.terminal import Piece, command, heading, line, styled
 from trainready.views.words import bandwidth, doing, ranges, relative, span
 
@@ -21,6 +22,7 @@ MAX_GLYPHS = 64
 MAX_NOTES = 4
 MAX_CAUSES = 10
 MAX_OCCURRENCES = 5
+MAX_JOBS = 8
 MAX_RATES = 3
 MAX_NOT_RETESTED = 2
 GLYPHS = {"Unhealthy": "X", "Impaired": "~", "Unknown": "?", "Warning": "!", "Untested": "u", "Healthy": "."}
@@ -143,6 +145,27 @@ def _cause(cause: FindingGroup, rows: Mapping[str, NodeRow], now: datetime) -> I
         yield line("    Action: ", str(cause.action))
 
 
+def _suspects(fleet: FleetView) -> Iterator[Text]:
+    if count := sum(row.suspicion is not None for row in fleet.nodes):
+        yield from heading(f"Under suspicion: {counted(count, 'node')}, to be tested when free")
+        signs = ((row.name, row.suspicion) for row in fleet.nodes)
+        yield from (line("  ", text) for text in suspects(signs, fleet.time))
+
+
+def _jobs(fleet: FleetView) -> Iterator[Text]:
+    """The jobs on failing nodes, the one with the most of them first."""
+    jobs: dict[str, list[NodeRow]] = {}
+    for row in fleet.nodes:
+        for job in row.jobs:
+            jobs.setdefault(job, []).append(row)
+    if jobs:
+        yield from heading("Jobs on failing nodes")
+    for job, rows in sorted(jobs.items(), key=lambda entry: (-len(entry[1]), entry[0]))[:MAX_JOBS]:
+        yield line("  ", (job, "bold"), ": ", ranges((row.name for row in rows), 6))
+    if len(jobs) > MAX_JOBS:
+        yield line(f"  {counted(len(jobs) - MAX_JOBS, 'more job')}, which -o json lists")
+
+
 def status_lines(fleet: FleetView, flags: str = "") -> Iterator[Text]:
     """All that `status` prints for one check. `flags` go into the command that it suggests."""
     yield from _summary(fleet)
@@ -151,6 +174,7 @@ def status_lines(fleet: FleetView, flags: str = "") -> Iterator[Text]:
     if notes := [cause for cause in fleet.findings if cause.severity is Severity.INFO][:MAX_NOTES]:
         yield from heading("Notes")
         yield from (line(f"  {counted(len(note.nodes), 'node')}: ", note.message) for note in notes)
+    yield from _suspects(fleet)
     causes = [cause for cause in fleet.findings if cause.severity is not Severity.INFO]
     if not causes:
         return
@@ -161,6 +185,7 @@ def status_lines(fleet: FleetView, flags: str = "") -> Iterator[Text]:
     if rest := Counter(cause.reason for cause in causes[MAX_CAUSES:]):
         reasons = ", ".join(f"{reason} ({count})" for reason, count in rest.items())
         yield line(f"  {counted(rest.total(), 'more cause')}, which -o json lists: {reasons}")
+    yield from _jobs(fleet)
     if node := next((cause.nodes[0] for cause in causes if cause.nodes), None):
         yield from heading("See the evidence")
         yield command(f"trainready explain {node} --check {fleet.check}{flags}")

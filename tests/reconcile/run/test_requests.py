@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 
 import pytest
 
+from trainready.api.request import is_narrowed
 from trainready.api.status import CheckStatus, Run
 from trainready.reconcile.run.requests import ticket_for
 
@@ -48,3 +49,25 @@ def test_a_later_request_counts_only_if_it_covers_ours(nodes, later, serves):
     assert ticket.lost(later, IDLE) is not serves
     assert ticket.done(IDLE.replace(last_handled_request=later)) is serves
     assert not ticket.lost(later, running(ticket.request))
+
+
+@pytest.mark.parametrize(
+    ("nodes", "job", "annotation", "request_"),
+    [
+        pytest.param((), "t/j", None, "me jobs=t/j", id="a job alone"),
+        pytest.param(
+            (), "t/j", "x nodes=b jobs=t/k", "me nodes=b jobs=t/j,t/k", id="a waiting one is taken in"
+        ),
+        pytest.param(("a",), None, "x jobs=t/k", "me nodes=a jobs=t/k", id="a waiting job is kept"),
+        pytest.param((), "t/j", "x", "me nodes=* jobs=t/j", id="a waiting one for every node"),
+        pytest.param((), None, "x jobs=t/k", "me nodes=* jobs=t/k", id="ours for every node"),
+    ],
+)
+def test_a_new_request_loses_nobody_s_job(nodes, job, annotation, request_):
+    assert ticket_for("me", nodes, annotation, IDLE, job).request == request_
+    assert is_narrowed(request_) is ("*" not in request_)
+
+
+@pytest.mark.parametrize(("later", "serves"), [("x", False), ("x jobs=t/k", False), ("x jobs=t/j,t/k", True)])
+def test_only_a_request_that_names_the_job_serves_it(later, serves):
+    assert ticket_for("me", (), "old", IDLE, "t/j").seeing(later).lost(later, IDLE) is not serves

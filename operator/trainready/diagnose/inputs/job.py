@@ -8,7 +8,7 @@ import yaml
 from pydantic import ValidationError
 
 from trainready.api.report import ReportStatus
-from trainready.diagnose.formats.format import Unreadable
+from trainready.diagnose.inputs.find_job import TRAINER, FoundJob, allowed
 from trainready.diagnose.inputs.intake import Intake
 from trainready.diagnose.inputs.sources import Source
 from trainready.facts.files import MAX_LOG_BYTES, MAX_LOGS, RunningJob
@@ -18,62 +18,20 @@ from trainready.kube import ApiError, Client, Json, Kind, kinds
 
 _LOGS_AT_ONCE = 4
 
-_JOB_SET_LABEL = "jobset.sigs.k8s.io/jobset-name"
-_KUBEFLOW_LABEL = "training.kubeflow.org/job-name"
-_TRAINER = ("trainer.kubeflow.org", "v1alpha1")
-# A TrainJob makes a JobSet of its own name, so the outer kinds come first.
-_KINDS = (
-    (Kind(*_TRAINER, "trainjobs"), _JOB_SET_LABEL),
-    (Kind("kubeflow.org", "v1", "pytorchjobs"), _KUBEFLOW_LABEL),
-    (kinds.MPI_JOBS, _KUBEFLOW_LABEL),
-    (Kind("ray.io", "v1", "rayjobs"), "ray.io/cluster"),
-    (Kind("jobset.x-k8s.io", "v1alpha2", "jobsets"), _JOB_SET_LABEL),
-    (kinds.JOBS, "job-name"),
-    (kinds.PODS, None),
-)
-
-
-async def _allowed(client: Client, kind: Kind, name: str, namespace: str | None) -> Json | None:
-    """The object, or None if the user may not read it, as with kinds that they never use."""
-    try:
-        return await client.get(kind, name, namespace)
-    except ApiError as error:
-        if error.status == 403:
-            return None
-        raise
-
-
-async def _find(client: Client, namespace: str, name: str) -> tuple[Json, list[Json]]:
-    for kind, label in _KINDS:
-        if body := await (
-            _allowed(client, kind, name, namespace) if label else client.get(kind, name, namespace)
-        ):
-            if label is None:
-                return body, [body]
-            value = (body.get("status") or {}).get("rayClusterName") or name
-            pods = [
-                pod async for pod in client.items(kinds.PODS, namespace, labelSelector=f"{label}={value}")
-            ]
-            return body, sorted(pods, key=lambda pod: (len(pod["metadata"]["name"]), pod["metadata"]["name"]))
-    raise Unreadable(
-        f"{namespace} has no TrainJob, PyTorchJob, MPIJob, RayJob, JobSet, Job or Pod "
-        f"named {name} that you may read"
-    )
-
 
 async def _related(client: Client, body: Json, namespace: str) -> list[Json]:
     """The job's runtime and network attachments, which its pod spec is judged by."""
     found = []
     if body["kind"] == "TrainJob":
         local = body["spec"]["runtimeRef"].get("kind") == "TrainingRuntime"
-        kind = Kind(*_TRAINER, "trainingruntimes" if local else "clustertrainingruntimes")
-        found.append(await _allowed(client, kind, runtime_name(body), namespace if local else None))
+        kind = Kind(*TRAINER, "trainingruntimes" if local else "clustertrainingruntimes")
+        found.append(await allowed(client, kind, runtime_name(body), namespace if local else None))
     roles = read_job(body, {}, {runtime_name(body): runtime for runtime in found if runtime}).roles
     for network in sorted(
         {n for role in roles for n in Template.read(role.template).networks(namespace) or ()}
     ):
         space, _, name = network.partition("/")
-        found.append(await _allowed(client, kinds.ATTACHMENTS, name, space))
+        found.append(await allowed(client, kinds.ATTACHMENTS, name, space))
     return [body for body in found if body]
 
 
@@ -102,13 +60,15 @@ def _first_rank(pod: Json, template: Template) -> int | None:
 
 
 async def collect(
-    client: Client, namespace: str, name: str, intake: Intake, keep: Callable[[str, str], None] | None
+    client: Client, found: FoundJob, intake: Intake, keep: Callable[[str, str], None] | None
 ) -> RunningJob:
-    body, pods = await _find(client, namespace, name)
+    namespace, body, pods = found.namespace, found.body, found.pods
     text = yaml.safe_dump_all(
         map(_as_written, [body, *await _related(client, body, namespace)]), sort_keys=False
     )
-    intake.read([Source(f"{body['kind'].lower()}/{name}", io.BytesIO(text.encode()))], keep)
+    intake.read(
+        [Source(f"{body['kind'].lower()}/{body['metadata']['name']}", io.BytesIO(text.encode()))], keep
+    )
     job = RunningJob(namespace, {f"{namespace}/{pod['metadata']['name']}" for pod in pods})
     placed = [pod for pod in pods if pod["spec"].get("nodeName")]
     claimed: list[int] = []

@@ -19,7 +19,7 @@ def _finding(cited: Cited, lead: str = "") -> Iterator[str]:
     for seen in cited.evidence[:_MAX_EVIDENCE]:
         place = seen.path if seen.line is None else f"{seen.path}:{seen.line}"
         yield f"  Evidence: {place}" + (f": {one_line(seen.text, 200)}" if seen.text else "")
-    yield f"  Fix: {found.fix}"
+    yield f"  Fix: {fix_of(found)}"
     if found.action is not RepairAction.NONE:
         yield f"  Action: {found.action}"
     yield ""
@@ -35,7 +35,7 @@ def _lines(answer: Answer) -> Iterator[str]:
     elif answer.files:
         yield from ("No fault shows in the files that were read.", "")
     yield f"Verdict: {answer.verdict}"
-    if answer.next_command:
+    if answer.next_command and not answer.job:
         yield f"Run next: {answer.next_command}"
     yield ""
     for cited in rest[:MAX_FINDINGS]:
@@ -45,6 +45,8 @@ def _lines(answer: Answer) -> Iterator[str]:
     kinds = Counter(file["kind"] for file in answer.files)
     if kinds:
         yield "Read: " + ", ".join(f"{kind} ({count})" for kind, count in kinds.items())
+    if answer.job:
+        yield from ("", *answer.job.lines, "", f"Run next: {answer.job.command}")
 
 
 def render(answer: Answer) -> str:

@@ -12,6 +12,7 @@ from trainready.views.explain.explanation import Explanation
 from trainready.views.node.checklist import Layer
 from trainready.views.node.details import PortRow
 from trainready.views.node.nccl_tests import TrialStep
+from trainready.views.suspicion import sign_words
 from trainready.views.terminal import Piece, command, heading, line, styled, table
 from trainready.views.words import absolute, bandwidth, ranges, relative
 
@@ -64,6 +65,10 @@ def _answer(details: Explanation) -> Iterator[Text]:
         yield line("  Also      ", styled(verdict), f" under check {check}")
     if pods := next((found.workloads for found in details.findings if found.workloads), None):
         yield line("  Running   ", ", ".join(pods))
+    if node.jobs:
+        yield line("  Jobs      ", ", ".join(node.jobs))
+    if node.suspicion:
+        yield line("  Suspect   ", sign_words(node.suspicion, now), ". It is tested when it is free.")
     for found in details.findings:
         yield from _finding(found, now)
     if details.reasoning:

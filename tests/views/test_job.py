@@ -1,0 +1,103 @@
+"""What `diagnose --job`, `run --job`, `status` and `explain` say of a job and of suspicion."""
+
+from datetime import timedelta
+from functools import cache
+
+import pytest
+from typer.testing import CliRunner
+
+from tests.reconcile.fake_cluster import START, gpu, settled, slow_link
+from tests.views.builders import explained, page_text, printed, status
+from trainready.api.report import ReportStatus
+from trainready.cli import app
+from trainready.cli.run_job import JobRequest, Part, show_job_request
+from trainready.cli.run_request import RunResult
+from trainready.views.check import CheckView
+from trainready.views.job import job_view
+from trainready.views.job_text import job_lines
+
+NODES = tuple(gpu(number) for number in range(4))
+
+
+@cache
+def fake():
+    """A job whose node 1 lacks a NIC, whose node 2 has a slow link, and whose node 3 has rebooted."""
+    cluster = settled(6, reserve={"maxNodes": 0}).wait(minutes=10)
+    cluster.jobs.start("llm", NODES)
+    cluster.wait(minutes=10).reboot(gpu(3), uptimeSeconds=300)
+    cluster.set_faults({"kind": "plugin-short", "node": gpu(1), "rail": 5}, slow_link(2))
+    cluster.request = "now jobs=team/llm"
+    return cluster.until(lambda: cluster.status.last_handled_request)
+
+
+def described(pods, reports, joined=None):
+    view = job_view("team/llm", pods[0], pods, reports, joined or {}, fake().now + timedelta(minutes=5))
+    return printed(job_lines(view))
+
+
+def test_diagnose_names_what_sets_some_nodes_apart():
+    joined = dict.fromkeys(NODES, START - timedelta(days=90)) | {gpu(0): START - timedelta(hours=3)}
+    text = described(list(fake().jobs.pods.values()), fake().reports.items(), joined)
+    assert text.splitlines() == [
+        "Job team/llm began 15m ago, on 4 nodes: gpu-[0000-0003]",
+    ]
+
+
+def test_diagnose_does_not_call_the_traffic_even_when_it_has_none():
+    text = described(list(fake().jobs.pods.values()), [(gpu(0), ReportStatus())])
+    assert "Odd rail         not known" in text and "gpu-[0001-0003]: no report" in text
+
+
+def test_the_text_does_not_grow_with_the_job():
+    first, report = next(iter(fake().jobs.pods.values())), fake().reports[gpu(0)]
+    pods = [first | {"spec": first["spec"] | {"nodeName": gpu(2 * n)}} for n in range(100)]
+    joined = {gpu(2 * n): START - timedelta(minutes=n) for n in range(100)}
+    text = described(pods, [(name, report) for name in joined], joined)
+    assert len(text.splitlines()) < 20 and "more nodes, which -o json lists" in text
+
+
+def test_status_and_explain_show_suspicion_and_jobs_and_the_page_for_providers_does_not():
+    text = status(fake())
+    assert "Under suspicion: 3 nodes" in text and "  gpu-0001: mlx5_9 on rail 5 carried 0Gb/s" in text
+    assert "Jobs on failing nodes\n  team/llm: gpu-0002\n" in text
+    assert "Suspect   A test of the nodes of job team/llm was requested" in explained(fake(), gpu(0))
+    assert "Jobs      team/llm" in explained(fake(), gpu(2))
+    assert "team/llm" not in page_text(fake())
+
+
+def requested(capsys, *, running=True, result=None, **spec):
+    check = CheckView("h100", 1, fake().spec.replace(**spec), fake().status)
+    request = JobRequest("team/llm", running, [Part(check, NODES, "now", result)], [])
+    show_job_request(request, "text", " --context prod")
+    return capsys.readouterr().out, request.exit_code
+
+
+def test_run_says_what_happens_next(capsys):
+    text, code = requested(capsys)
+    assert code == 0 and "The job holds the GPUs" in text and "holds no node back" in text
+    assert text.endswith("  trainready diagnose --job team/llm --context prod\n")
+    assert "nodes that are idle then get the NCCL tests" in requested(capsys, running=False)[0]
+    assert "the check is suspended" in requested(capsys, suspend=True)[0]
+
+
+def test_run_with_wait_calls_no_busy_node_healthy(capsys):
+    reports = {name: fake().reports[name] for name in NODES}
+    result = RunResult("h100", "now", fake().status, reports, time=fake().now)
+    text, code = requested(capsys, result=result)
+    assert code == 1 and "gpu-0002: Unhealthy" in text and "Odd rail on gpu-0001" in text
+    assert "the host probe found no fault; busy, so no NCCL test" in text and ": Healthy" not in text
+
+
+@pytest.mark.parametrize(
+    ("arguments", "error"),
+    [
+        (["run"], "Name a check, or a job"),
+        (["run", "--job", "llm"], "NAMESPACE/NAME"),
+        (["run", "--job", "team/a,b"], "NAMESPACE/NAME"),
+        (["run", "--job", "team/llm", "--node", "a"], "cannot go with --node"),
+        (["diagnose", "--job", ""], "NAMESPACE/NAME"),
+    ],
+)
+def test_wrong_arguments_are_refused_before_the_cluster_is_reached(arguments, error, tmp_path):
+    result = CliRunner().invoke(app, [*arguments, f"--kubeconfig={tmp_path / 'none'}"])
+    assert result.exit_code == 2 and error in result.stderr
