@@ -107,7 +107,8 @@ def commands():
 def needs_no_cluster(arguments):
     """Whether the trainready command with these arguments works on files alone."""
     from_a_file = arguments[0] == "init" and any(word.endswith(".yaml") for word in arguments)
-    return from_a_file or "--help" in arguments or arguments[0] in ("diagnose", "mfu")
+    offline = arguments[0] in ("diagnose", "mfu") and "--job" not in arguments
+    return from_a_file or "--help" in arguments or offline
 
 
 def needs_a_cluster(line):

@@ -6,6 +6,7 @@ import pytest
 
 from tests.reconcile.fake_cluster import PASSED, gpu, settled, slow_link, slow_nic
 from tests.reconcile.fake_jobs import exited
+from trainready.sim.hardware.profiles import PROFILES
 
 JOB = [gpu(number) for number in range(3)]
 
@@ -148,3 +149,14 @@ def test_a_job_may_have_more_nodes_than_a_request_can_name():
     request(cluster)
     assert sorted(task.nodes[0] for task in cluster.created[before:]) == job
     assert suspects(cluster) == dict.fromkeys(job, "Requested")
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("profile", PROFILES)
+def test_every_kind_of_server_shows_even_traffic(profile):
+    cluster = running(2, JOB[:2], profile=profile)
+    request(cluster)
+    # A node under MIG cannot run NCCL, so its probe is its test.
+    assert suspects(cluster) == ({} if "mig" in profile else dict.fromkeys(JOB[:2], "Requested"))
+    rates = cluster.reports[gpu(0)].traffic.mbps
+    assert len(set(rates)) == 1 and rates[0] >= 25_000

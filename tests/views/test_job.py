@@ -40,6 +40,15 @@ def test_diagnose_names_what_sets_some_nodes_apart():
     text = described(list(fake().jobs.pods.values()), fake().reports.items(), joined)
     assert text.splitlines() == [
         "Job team/llm began 15m ago, on 4 nodes: gpu-[0000-0003]",
+        "  Failing          gpu-0002: LinkSpeedLow",
+        "  No valid pass    gpu-0002: last passed 25m ago (no longer counts: a probe has found a failure)",
+        "                   gpu-0003: last passed 25m ago (no longer counts: the node has rebooted since)",
+        "  Repaired or new  gpu-0003: rebooted 10m ago, after the job began",
+        "                   gpu-0000: joined 3h ago, 3h before the job began",
+        "  Last probe       gpu-[0000-0003]: 5m ago",
+        "  Odd rail         gpu-0001: mlx5_9 on rail 5 carried 0Gb/s while the node's other rails carried "
+        "100Gb/s; on 3 other nodes of the job, this rail keeps up (5m ago)",
+        "  Under suspicion  gpu-0000, gpu-0003: A test of the nodes of job team/llm was requested (5m ago)",
     ]
 
 

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from trainready.diagnose.answer import Answer, Verdict
-from trainready.findings import RepairAction, one_line
+from trainready.findings import RepairAction, fix_of, one_line
 from trainready.rules.cited import Cited
 
 MAX_FINDINGS = 20
