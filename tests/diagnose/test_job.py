@@ -92,5 +92,5 @@ def test_a_job_is_found_by_its_pods_labels_or_by_one_of_its_pods():
     cluster = Pods({"job-name": "deleted"}, {"job-name": "deleted"}, {"job-name": "other"})
     for name, pods in (("deleted", ["p0", "p1"]), ("p1", ["p1"])):
         assert [p["metadata"]["name"] for p in asyncio.run(find_job(cluster, "team", name)).pods] == pods
-    with pytest.raises(Unreadable, match="its GPU jobs are deleted.* other"):
+    with pytest.raises(Unreadable, match=r"its GPU jobs are deleted.* other"):
         asyncio.run(find_job(cluster, "team", "typo"))

@@ -46,8 +46,10 @@ def test_diagnose_names_what_sets_some_nodes_apart():
         "  Repaired or new  gpu-0003: rebooted 10m ago, after the job began",
         "                   gpu-0000: joined 3h ago, 3h before the job began",
         "  Last probe       gpu-[0000-0003]: 5m ago",
-        "  Odd rail         gpu-0001: mlx5_9 on rail 5 carried 0Gb/s while the node's other rails carried "
-        "100Gb/s; on 3 other nodes of the job, this rail keeps up (5m ago)",
+        (
+            "  Odd rail         gpu-0001: mlx5_9 on rail 5 carried 0Gb/s while the node's other rails "
+            "carried 100Gb/s; on 3 other nodes of the job, this rail keeps up (5m ago)"
+        ),
         "  Under suspicion  gpu-0000, gpu-0003: A test of the nodes of job team/llm was requested (5m ago)",
     ]
 
