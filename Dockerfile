@@ -22,8 +22,8 @@ FROM ${BASE_IMAGE}
 RUN apt-get update && apt-get install -y --no-install-recommends libibmad5 && rm -rf /var/lib/apt/lists/*
 LABEL org.opencontainers.image.title="trainready" \
       org.opencontainers.image.description="Proves that a Kubernetes GPU cluster is fit to train"
-# A pod template may set its own PATH, so the command is linked into a standard directory.
-RUN ln -s /opt/trainready/bin/trainready /usr/local/bin/trainready \
+# A pod template may set its own PATH, so the commands are linked into a standard directory.
+RUN ln -s /opt/trainready/bin/trainready /opt/trainready/bin/trainready-watcher /usr/local/bin/ \
     && echo 'trainready:x:65532:65532::/tmp:/usr/sbin/nologin' >>/etc/passwd
 COPY --from=dependencies /opt/trainready /opt/trainready
 # The project has the last layer to itself, so after an upgrade every node pulls only that.

@@ -180,7 +180,7 @@ spec:
                         type: string
                     stage:
                       description: The test that found it. It is unset if the finding comes from the node's state
-                        or from other nodes. Such as HostProbe, PodProbe, Trials, FleetWide, Counters.
+                        or from other nodes. Such as HostProbe, PodProbe, Trials, FleetWide, Counters, Watcher.
                       type: string
                       pattern: ^[A-Z][A-Za-z0-9]{0,62}$
                     run:
@@ -270,7 +270,7 @@ spec:
                   - configHash
                   properties:
                     source:
-                      description: The test. Such as HostProbe, PodProbe, Trials, FleetWide, Counters.
+                      description: The test. Such as HostProbe, PodProbe, Trials, FleetWide, Counters, Watcher.
                       type: string
                       pattern: ^[A-Z][A-Za-z0-9]{0,62}$
                     outcome:
@@ -384,7 +384,8 @@ spec:
                               type: string
                           stage:
                             description: The test that found it. It is unset if the finding comes from the node's
-                              state or from other nodes. Such as HostProbe, PodProbe, Trials, FleetWide, Counters.
+                              state or from other nodes. Such as HostProbe, PodProbe, Trials, FleetWide, Counters,
+                              Watcher.
                             type: string
                             pattern: ^[A-Z][A-Za-z0-9]{0,62}$
                           run:
@@ -585,6 +586,18 @@ spec:
                 description: Whether the node is due for the tests that need idle GPUs. They run as soon as it is
                   idle.
                 type: boolean
+              watch:
+                description: What is remembered of the node's watcher.
+                type: object
+                properties:
+                  detectionSeconds:
+                    description: How long its last failure took from the node to this report.
+                    type: integer
+                  outOfServiceTime:
+                    description: When it last saw a change while the node was out of service. Errors up to then
+                      do not count.
+                    type: string
+                    format: date-time
               suspicion:
                 description: A sign that the node may be faulty. It orders a test, which ends it, and never taints.
                 type: object
@@ -645,7 +658,7 @@ spec:
                   - error
                   properties:
                     stage:
-                      description: The probe. Such as HostProbe, PodProbe, Trials, FleetWide, Counters.
+                      description: The probe. Such as HostProbe, PodProbe, Trials, FleetWide, Counters, Watcher.
                       type: string
                       pattern: ^[A-Z][A-Za-z0-9]{0,62}$
                     since:
@@ -895,7 +908,7 @@ spec:
                     items:
                       type: string
                       pattern: ^[A-Z][A-Za-z0-9]{0,62}$
-                      description: Such as HostProbe, PodProbe, Trials, FleetWide, Counters.
+                      description: Such as HostProbe, PodProbe, Trials, FleetWide, Counters, Watcher.
                   attempts:
                     description: How many pods of the current probe ended without a result.
                     type: integer
@@ -904,7 +917,7 @@ spec:
                     type: string
                   problemStage:
                     description: The test in which that happened. Such as HostProbe, PodProbe, Trials, FleetWide,
-                      Counters.
+                      Counters, Watcher.
                     type: string
                     pattern: ^[A-Z][A-Za-z0-9]{0,62}$
                   skipped:

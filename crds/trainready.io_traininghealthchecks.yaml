@@ -679,7 +679,8 @@ spec:
                     type: string
                     format: date-time
                   stage:
-                    description: The test that is running. Such as HostProbe, PodProbe, Trials, FleetWide, Counters.
+                    description: The test that is running. Such as HostProbe, PodProbe, Trials, FleetWide, Counters,
+                      Watcher.
                     type: string
                     pattern: ^[A-Z][A-Za-z0-9]{0,62}$
                   stageStartTime:
@@ -731,7 +732,7 @@ spec:
                   - succeeded
                   properties:
                     name:
-                      description: The test. Such as HostProbe, PodProbe, Trials, FleetWide, Counters.
+                      description: The test. Such as HostProbe, PodProbe, Trials, FleetWide, Counters, Watcher.
                       type: string
                       pattern: ^[A-Z][A-Za-z0-9]{0,62}$
                     startTime:

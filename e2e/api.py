@@ -12,6 +12,8 @@ CHECKS = "/apis/trainready.io/v1alpha1/traininghealthchecks"
 REPORTS = "/apis/trainready.io/v1alpha1/nodehealthreports"
 NODES = "/api/v1/nodes"
 OUR_PODS = "/api/v1/namespaces/trainready-system/pods"
+TEST_PODS = f"{OUR_PODS}?labelSelector=!trainready.io/watcher"
+WATCHER_PODS = f"{OUR_PODS}?labelSelector=trainready.io/watcher"
 MPI_JOBS = "/apis/kubeflow.org/v2beta1/namespaces/trainready-system/mpijobs"
 
 
@@ -82,8 +84,9 @@ class Recording:
     """Every change to a collection from now on. The server keeps too little history to ask afterwards."""
 
     def __init__(self, api, path):
+        path += "&" if "?" in path else "?"
         self._api, self._path, self._events, self._error = api, path, [], None
-        self._version = api.get(f"{path}?limit=1")["metadata"]["resourceVersion"]
+        self._version = api.get(f"{path}limit=1")["metadata"]["resourceVersion"]
         self.stop = threading.Event()
         self._thread = threading.Thread(target=self._follow, daemon=True)
         self._thread.start()
@@ -92,7 +95,7 @@ class Recording:
         api, last = self._api, False
         while not (last or self._error):
             last = self.stop.is_set()
-            query = f"?watch=1&timeoutSeconds=1&allowWatchBookmarks=true&resourceVersion={self._version}"
+            query = f"watch=1&timeoutSeconds=1&allowWatchBookmarks=true&resourceVersion={self._version}"
             try:
                 response = api.pool.request("GET", api.server + self._path + query, headers=api.headers)
             except urllib3.exceptions.HTTPError as error:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from e2e.api import CHECKS, MPI_JOBS, NODES, OUR_PODS, REPORTS
+from e2e.api import CHECKS, MPI_JOBS, NODES, REPORTS, TEST_PODS
 from e2e.sim_cluster import fault, gpu
 
 FAULTS = [
@@ -23,7 +23,7 @@ class ChaosRun:
         sim.create(nccl={"groupSize": 3}, minHealthy=4, remediation={"maxTainted": BUDGET})
 
     def start_recording(self):
-        self.recordings = {path: self.sim.api.record(path) for path in (NODES, OUR_PODS, MPI_JOBS)}
+        self.recordings = {path: self.sim.api.record(path) for path in (NODES, TEST_PODS, MPI_JOBS)}
 
     def progress(self):
         """A number that grows with each write to the check or its reports."""
@@ -48,7 +48,7 @@ class ChaosRun:
             )
             (tainted.add if has_ours else tainted.discard)(node["metadata"]["name"])
             assert tainted <= FAULTY and len(tainted) <= BUDGET
-        for path in (OUR_PODS, MPI_JOBS) if nothing_repeated else ():
+        for path in (TEST_PODS, MPI_JOBS) if nothing_repeated else ():
             events = self.recordings[path].events()
             made = Counter(item["metadata"]["name"] for kind, item in events if kind == "ADDED")
             assert set(made.values()) == {1}, made.most_common(3)

@@ -9,7 +9,7 @@ import time
 
 import yaml
 
-from e2e.api import CHECKS, MPI_JOBS, NODES, OUR_PODS, REPORTS, Api
+from e2e.api import CHECKS, MPI_JOBS, NODES, OUR_PODS, REPORTS, TEST_PODS, Api
 
 PATIENCE = 240
 SETPRIV = shutil.which("setpriv")
@@ -147,7 +147,7 @@ class SimCluster:
             node = pod["spec"].get("nodeName")
             if "deletionTimestamp" in pod["metadata"] and node and self.node(node) is None:
                 self.api.delete(f"{OUR_PODS}/{pod['metadata']['name']}?gracePeriodSeconds=0")
-        return not self.api.items(CHECKS) and not self.leftovers()
+        return not self.api.items(CHECKS) and not self.leftovers() and not self.api.items(OUR_PODS)
 
     # Checks
 
@@ -225,7 +225,7 @@ class SimCluster:
         }
 
     def leftovers(self):
-        return [item["metadata"]["name"] for path in (OUR_PODS, MPI_JOBS) for item in self.api.items(path)]
+        return [item["metadata"]["name"] for path in (TEST_PODS, MPI_JOBS) for item in self.api.items(path)]
 
 
 def fault(kind, node=None, **parameters):

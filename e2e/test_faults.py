@@ -2,7 +2,7 @@
 
 import pytest
 
-from e2e.api import NODES, OUR_PODS
+from e2e.api import NODES, TEST_PODS
 from e2e.pod_templates import template
 from e2e.sim_cluster import fault, gpu
 from trainready.sim.hardware import profiles
@@ -228,7 +228,7 @@ def test_a_policy_that_rejects_the_pod_everywhere_is_a_finding_and_not_a_hang(si
 @pytest.mark.exhaustive
 def test_a_running_pod_that_is_misaligned_is_named(sim):
     sim.set_fleet(nodes=3, misaligned=[gpu(1)])
-    seen = sim.api.record(OUR_PODS)
+    seen = sim.api.record(TEST_PODS)
 
     assert sim.run()["status"] == "True"
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from e2e.api import CHECKS, MPI_JOBS, NODES, OUR_PODS, REPORTS
+from e2e.api import CHECKS, MPI_JOBS, NODES, REPORTS, TEST_PODS
 from e2e.sim_cluster import fault, gpu
 
 EXAMPLE = Path(__file__).parents[1] / "healthcheck.yaml"
@@ -84,7 +84,7 @@ def test_each_fault_taints_its_node_until_it_is_repaired_or_the_check_deleted(si
 
 def test_tests_run_pinned_at_low_priority_and_owned_by_the_check(sim):
     sim.set_fleet(nodes=2)
-    pods, jobs = sim.api.record(OUR_PODS), sim.api.record(MPI_JOBS)
+    pods, jobs = sim.api.record(TEST_PODS), sim.api.record(MPI_JOBS)
 
     sim.run()
 

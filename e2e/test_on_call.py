@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
-from e2e.api import OUR_PODS
+from e2e.api import TEST_PODS
 from e2e.sim_cluster import PATIENCE, fault, gpu
 from tests.diagnose.outputs import diagnose
 from trainready.cli import app
@@ -62,7 +62,7 @@ def repeat_by_hand(sim, node):
     assert (manifest.exit_code, created.returncode) == (0, 0), created.stderr
     try:
         sim.wait(
-            "the test", lambda: any(p["status"]["phase"] == "Succeeded" for p in sim.api.items(OUR_PODS))
+            "the test", lambda: any(p["status"]["phase"] == "Succeeded" for p in sim.api.items(TEST_PODS))
         )
         return sim.kubectl(*shlex.split(repeat["logs"][0])[1:]).stdout
     finally:

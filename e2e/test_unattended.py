@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from e2e.api import CHECKS, NODES, OUR_PODS
+from e2e.api import CHECKS, NODES, TEST_PODS
 from e2e.sim_cluster import fault, gpu
 
 BROKEN = [fault("link-down", 1, rail=0)]
@@ -38,7 +38,7 @@ def test_new_nodes_stay_unverified_until_they_pass(sim):
 @pytest.mark.exhaustive
 def test_two_checks_share_a_taint_and_never_test_one_node_at_once(sim):
     sim.set_fleet(nodes=3, faults=BROKEN, podSeconds=0.3)
-    seen = sim.api.record(OUR_PODS)
+    seen = sim.api.record(TEST_PODS)
     for name in "ab":
         sim.create(name)
     assert sim.answer("a")["status"] == sim.answer("b")["status"] == "True"

@@ -3,7 +3,7 @@
 import pytest
 
 from e2e import waiting as w
-from e2e.api import MPI_JOBS, OUR_PODS
+from e2e.api import MPI_JOBS, TEST_PODS
 from e2e.jobs import CRDS, schemaless_crd
 from e2e.sim_cluster import SimCluster, gpu
 from e2e.tools import shipped
@@ -52,7 +52,7 @@ def put(sim, body, crd=None):
 
 def held(sim):
     """The nodes on which a test's pod holds GPUs."""
-    pods = [pod["spec"] for pod in sim.api.items(OUR_PODS)]
+    pods = [pod["spec"] for pod in sim.api.items(TEST_PODS)]
     limits = [(pod.get("nodeName"), pod["containers"][0]["resources"].get("limits", {})) for pod in pods]
     return {node for node, asked in limits if "nvidia.com/gpu" in asked}
 

@@ -130,6 +130,10 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [list, watch]
+  # The watchers.
+  - apiGroups: [apps]
+    resources: [daemonsets]
+    verbs: [list, watch, create, update, delete]
   # What a pod template refers to.
   - apiGroups: [""]
     resources: [configmaps]

@@ -15,6 +15,7 @@ from trainready.api.status import CheckStatus
 from trainready.api.storage import report_object
 from trainready.checks.cluster import HealthCheck
 from trainready.checks.task_status import JobState, Live
+from trainready.checks.watcher import Watchers
 from trainready.reconcile import actions
 from trainready.reconcile.run.requests import outcome
 from trainready.reconcile.state import State
@@ -26,6 +27,7 @@ class FakeCheck:
         self.reports, self.live, self.manifests = {}, {}, {}
         self.status, self.request, self.generation, self._fields = CheckStatus(), None, 0, {}
         self.inventory = self.review_at = self.backlog = None
+        self.sightings, self.outages = {}, {}
         self.created, self.finished, self.writes = [], Counter(), 0
         self.reassigned, self.deadlines, self.errors = set(), {}, None
         cluster.checks[name] = self
@@ -71,6 +73,7 @@ class FakeCheck:
             },
             refusals=cluster.refusals,
             inventory=self.inventory,
+            watchers=Watchers(dict(self.sightings), self.outages),
             backlog=self.backlog,
             deadlines=self.deadlines,
             review_at=self.review_at,
@@ -121,11 +124,13 @@ class FakeCheck:
                 assert self.reports[node] == report, "the operator would hold more than it stored"
             case actions.DeleteReport(node):
                 del self.reports[node]
+            case actions.DropSightings(judged):
+                self.sightings = {n: one for n, one in self.sightings.items() if one is not judged.get(n)}
             case actions.NodePatch():
                 self._mark(action)
             case actions.SaveStatus(status):
                 self.status = CheckStatus.model_validate_json(json.dumps(status.as_json()))
-        self.writes += not isinstance(action, actions.TakeInventory | actions.ReadLog)
+        self.writes += not isinstance(action, actions.TakeInventory | actions.ReadLog | actions.DropSightings)
         for watcher in cluster.watchers:
             watcher(action)
 

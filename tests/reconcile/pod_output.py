@@ -5,6 +5,7 @@
 
 import asyncio
 import json
+import re
 from copy import deepcopy
 from functools import lru_cache
 from pathlib import Path
@@ -44,7 +45,8 @@ def _probe(profile, fleet, node, manifest, traffic):
         training = training_pod(machines.hosts[node], machines.fleet)
         training["metadata"]["annotations"][TRAFFIC] = traffic
         start(machines, training, node)
-    return probe(_started(machines, pod, node))[0]
+    # Each probe has a machine of its own, whose clock must not seem to run backwards.
+    return re.sub(r'("uptimeSeconds":\d+)\.\d+', r"\1", probe(_started(machines, pod, node))[0])
 
 
 def _started(machines, pod, node, config_maps=None):

@@ -267,6 +267,15 @@ class StartFailure(Model):
     """What the runtime last said."""
 
 
+class Watch(Model):
+    """What is remembered of the node's watcher."""
+
+    detection_seconds: int | None = None
+    """How long its last failure took from the node to this report."""
+    out_of_service_time: Time | None = None
+    """When it last saw a change while the node was out of service. Errors up to then do not count."""
+
+
 class SuspicionCause(OpenEnum):
     JOB_FAILED = "JobFailed"
     ODD_TRAFFIC = "OddTraffic"
@@ -350,6 +359,7 @@ class ReportStatus(Model):
     """A hash of the thresholds and severities that the findings were judged by."""
     deferred: bool = False
     """Whether the node is due for the tests that need idle GPUs. They run as soon as it is idle."""
+    watch: Watch | None = None
     suspicion: Suspicion | None = None
     traffic: Traffic | None = None
     jobs: tuple[Text, ...] | None = None

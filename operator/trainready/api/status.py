@@ -66,6 +66,7 @@ class Stage(OpenEnum):
     TRIALS = "Trials"
     FLEET_WIDE = "FleetWide"
     COUNTERS = "Counters"
+    WATCHER = "Watcher"
 
 
 class Run(Model):

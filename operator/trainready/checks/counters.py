@@ -15,7 +15,7 @@ class CounterCheck(HostReader):
     name = Stage.COUNTERS
     prefix = "counters"
     confirms_pass = True
-    also_clears = (Stage.HOST_PROBE,)
+    also_clears = (Stage.HOST_PROBE, Stage.WATCHER)
     # A link that loses packets also makes its node slow.
     explains = (Reason.BUS_BANDWIDTH_LOW, Reason.NODE_BANDWIDTH_LOW, Reason.NCCL_FAILED, Reason.RAIL_SLOW)
 

@@ -31,7 +31,7 @@ class HostCheck(HostReader):
     name = Stage.HOST_PROBE
     prefix = "host"
     measures = (Reason.GPU_MISSING, Reason.LINK_DOWN)
-    also_clears = (Stage.COUNTERS,)
+    also_clears = (Stage.COUNTERS, Stage.WATCHER)
     needs_witnesses = has_fallback = True
 
     def judge(self, work: PoolRun) -> Updates:
@@ -84,7 +84,7 @@ class HostCheck(HostReader):
         for name, report in reports.items():
             result = report.result(self.name)
             if result and result.ruled_out and (host := unpack(HostFacts, report.evidence.host)):
-                found[name], results[name] = _assess_thresholds(pool, host), result
+                found[name], results[name] = assess_thresholds(pool, host), result
         for name, assessment in with_switch_faults(pool, found).items():
             new = [as_node_finding(f) for f in assessment.findings if f.reason in _REJUDGED]
             decided = (assessment.ruled_out & _REJUDGED) | {f.reason for f in new}
@@ -131,7 +131,7 @@ def _described(report: ReportStatus, arranged: Layout) -> ReportStatus:
     )
 
 
-def _assess_thresholds(pool: Pool, host: HostFacts, earlier: HostFacts | None = None) -> Assessment:
+def assess_thresholds(pool: Pool, host: HostFacts, earlier: HostFacts | None = None) -> Assessment:
     """The host rules' assessment, with the failures that only spec.thresholds makes marked as such."""
     assessment = evaluate(HostEvidence(host, earlier, pool.baseline, pool.spec.thresholds))
     if not any(found.reason in _BY_THRESHOLDS for found in assessment.findings):
@@ -148,7 +148,7 @@ def _assess_thresholds(pool: Pool, host: HostFacts, earlier: HostFacts | None = 
 
 
 def _assess_host(pool: Pool, name: str, host: HostFacts, earlier: HostFacts | None) -> Assessment:
-    assessment = _assess_thresholds(pool, host, earlier)
+    assessment = assess_thresholds(pool, host, earlier)
     stormed = any(f.reason is Reason.PAUSE_STORM for f in pool.cluster.reports[name].findings)
     if stormed and earlier and name in pool.cluster.workloads:
         # A storm ends when load brings no pauses. On a busy node, the training job is that load.

@@ -1,5 +1,6 @@
 """Reading and weighing a node's own facts, which the host probe and the counters test both do."""
 
+from collections.abc import Collection
 from functools import partial
 
 from trainready.api.open_findings import as_node_finding, progress_in
@@ -21,7 +22,7 @@ from trainready.findings import Assessment, Scope, one_line
 from trainready.rules.host import carry_over
 from trainready.rules.network.switches import lift_to_switches
 
-_READERS = (Stage.HOST_PROBE, Stage.COUNTERS)
+_READERS = (Stage.HOST_PROBE, Stage.COUNTERS, Stage.WATCHER)
 
 
 def host_pod(spec: CheckSpec, cluster: ClusterView, task: Task) -> Json:
@@ -70,10 +71,13 @@ def just_booted(host: HostFacts, assessment: Assessment) -> str | None:
     return None
 
 
-def with_switch_faults(pool: Pool, found: dict[str, Assessment]) -> dict[str, Assessment]:
+def with_switch_faults(
+    pool: Pool, found: dict[str, Assessment], silent: Collection[str] = ()
+) -> dict[str, Assessment]:
     """The assessments, with the faults that many nodes show alike put on their switch.
 
     What only a threshold makes a failure is as usual for these nodes, so it points at no switch.
+    The `silent` nodes could not have reported the fault, so they do not speak against it.
     """
     if not found:
         return {}
@@ -81,7 +85,9 @@ def with_switch_faults(pool: Pool, found: dict[str, Assessment]) -> dict[str, As
     for name in pool.names:
         report = pool.cluster.reports.get(name)
         if report and report.last_probe_time and pool.cluster.nodes[name].ready_since:
-            others[name] = [f for f in report.findings if f.stage in _READERS and not f.by_threshold]
+            findings = [f for f in report.findings if f.stage in _READERS and not f.by_threshold]
+            if findings or name not in silent:
+                others[name] = findings
 
     def part(whole: Assessment, by_threshold: bool) -> Assessment:
         findings = (f for f in whole.findings if bool(as_node_finding(f).by_threshold) is by_threshold)

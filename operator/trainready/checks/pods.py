@@ -43,6 +43,12 @@ def common_spec(operator: OperatorSettings, nodes: Sequence[str], tolerations: S
     }
 
 
+def host_tolerations(spec: CheckSpec) -> Sequence[Json]:
+    """Those of the pods that read a node whatever it is doing."""
+    chosen = spec.host_probe.tolerations
+    return [{"operator": "Exists"}] if chosen is None else chosen
+
+
 def with_requests(resources: Json) -> Json:
     """The resources with a zero request for unstated CPU and memory, since a ResourceQuota demands one."""
     unstated = {name: "0" for name in ("cpu", "memory") if name not in (resources.get("limits") or {})}
@@ -104,8 +110,7 @@ def host_probe(operator: OperatorSettings, task: Task, spec: CheckSpec, runtime_
             for name, path in host_paths.items()
         ],
     }
-    tolerations = [{"operator": "Exists"}] if settings.tolerations is None else settings.tolerations
-    pod = common_spec(operator, task.nodes, tolerations) | {
+    pod = common_spec(operator, task.nodes, host_tolerations(spec)) | {
         "hostNetwork": True,
         "hostPID": True,
         "containers": [container],

@@ -12,6 +12,7 @@ from trainready.controller.concurrency import Signal
 from trainready.controller.lease import Lease
 from trainready.controller.node_cache import NodeCache
 from trainready.controller.task_cache import TaskCache
+from trainready.controller.watchers import WatcherCache
 from trainready.kube import Client, Informer, Json
 from trainready.kube.informer import key_of
 from trainready.kube.kinds import CHECKS, REPORT_METADATA
@@ -41,6 +42,8 @@ class Cluster:
         self.check_changed: Signal[[object, object]] = Signal()
         self.node_cache = NodeCache(client)
         self.task_cache = TaskCache(client, operator.namespace, self.task_changed)
+        self.watchers_changed: Signal[[str]] = Signal()
+        self.watchers = WatcherCache(client, operator.namespace, self.watchers_changed)
         self.report_names = Informer(client, REPORT_METADATA, key_of, self.report_changed, optional=True)
         """The names of all reports, which are watched only to notice that somebody deleted one."""
         self.checks = Informer(client, CHECKS, _peer, self.check_changed)
@@ -55,7 +58,14 @@ class Cluster:
     def informers(self) -> tuple[Informer[Any], ...]:
         nodes, tasks = self.node_cache, self.task_cache
         ours = (tasks.pods, tasks.jobs, tasks.warnings, self.report_names, self.checks)
-        return nodes.nodes, nodes.pods, nodes.other_claims, *ours
+        return (
+            nodes.nodes,
+            nodes.pods,
+            nodes.other_claims,
+            *ours,
+            self.watchers.pods,
+            self.watchers.daemon_sets,
+        )
 
     def leave_free(self, wanted: Mapping[str, str]) -> None:
         before, self.wanted = self.wanted, wanted

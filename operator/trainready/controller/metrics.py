@@ -19,7 +19,7 @@ from trainready.api.units import gigabytes, seconds
 from trainready.findings import Severity
 from trainready.reconcile.gates.policy import Gate
 
-# With a verdict, four bandwidths, a link speed and a NIC count, a node has at most 15 series.
+# With a verdict, four bandwidths, a link speed and a NIC count, a node has at most 16 series.
 MAX_FINDINGS_PER_NODE = 8
 
 _GAUGES = {
@@ -41,6 +41,7 @@ _GAUGES = {
     "node_expected_busbw_bytes_per_second": ("The floor that it was judged against.", "check node test"),
     "node_link_speed_bytes_per_second": ("The rate of the slowest compute NIC that is up.", "check node"),
     "node_nics": ("Compute NICs that are up.", "check node"),
+    "node_detection_seconds": ("How long the watcher's last failure took to reach the report.", "check node"),
     "gate_check_missing": ("1 if the gate names no existing check.", "kind name check"),
     "gate_overridden": ("1 while an override holds the gate open.", "kind name check"),
 }
@@ -142,6 +143,8 @@ def _check_samples(check: CheckSnapshot, now: datetime) -> Iterator[_Sample]:
 
 def _node_samples(check: str, node: str, report: ReportStatus) -> Iterator[_Sample]:
     yield "node_verdict", (check, node, report.verdict.value), 1
+    if report.life.cause and report.watch and report.watch.detection_seconds is not None:
+        yield "node_detection_seconds", (check, node), report.watch.detection_seconds
     kinds = dict.fromkeys((f.reason, f.severity) for f in report.findings if f.severity is not Severity.INFO)
     for reason, severity in list(kinds)[:MAX_FINDINGS_PER_NODE]:
         yield "node_finding", (check, node, reason.value, severity.value), 1

@@ -13,6 +13,8 @@ from trainready.api.names import API_VERSION, CHECK_KIND
 from trainready.api.request import request_of
 from trainready.api.spec import CheckSpec
 from trainready.checks.cluster import HealthCheck, Inventory
+from trainready.checks.watcher import Watchers
+from trainready.checks.watcher_pods import daemon_set
 from trainready.controller.cluster import Cluster
 from trainready.controller.inventory import take_inventory
 from trainready.controller.lease import LeaseLost
@@ -54,6 +56,8 @@ class Runner:
         self._refusals: dict[str, Refusal] = {}
         self._backlog: Backlog | None = None
         self._deadlines: Deadlines = {}
+        self._daemon_set: Json | None = None
+        self._unwatched: dict[str, str] = {}
         self._stirred = False
         self._reassigned: set[str] = set()
         self._jobs, self._requested = Jobs(), RequestedJobs(cluster.client)
@@ -194,11 +198,30 @@ class Runner:
             outcome = await validated(cluster.client, cluster.operator, body)
             self.spec, self._problem = (None, outcome) if isinstance(outcome, str) else (outcome, "")
             self._generation, self._stirred = body["metadata"]["generation"], True
+            if spec := self.spec:  # An invalid spec leaves the watchers as they are.
+                watches = spec.host_probe.watch
+                self._daemon_set = (
+                    daemon_set(cluster.operator, self.name, self.uid, spec) if watches else None
+                )
+        if self.spec or self.leaving:
+            cluster.lease.check()
+            await cluster.watchers.keep(self.name, None if self.leaving else self._daemon_set)
+
+    def _watchers(self, nodes: dict[str, Node], now: datetime, *, moved: bool) -> Watchers:
+        cache, watchers = self._cluster.watchers, Watchers()
+        if self._daemon_set and not self.leaving:
+            watchers = cache.of(self.name, nodes, self.store.reports, moved=moved)
+        else:
+            cache.forget(self.name)
+        if (unwatched := watchers.overdue(now)) != self._unwatched:
+            self._unwatched, self._review_at = unwatched, None
+        return watchers
 
     def _snapshot(self, body: Json) -> State:
         cluster = self._cluster
         if self._stirred:
             self._stirred, self._review_at, self._split = False, None, None
+        moved = self._split is None
         if self._split is None:
             nodes = cluster.node_cache.nodes.items
             selected = {name: node for name, node in nodes.items() if self._selects(node)}
@@ -209,6 +232,7 @@ class Runner:
         reassigned, self._reassigned = self._reassigned, set()
         before, self._jobs = self._jobs, cluster.node_cache.ledger.jobs(now)
         reassigned |= self._jobs.failed_since(before)
+        watchers = self._watchers(self._split[0], now, moved=moved)
         return State(
             check=HealthCheck(self.name, self.uid, self._generation, self.store.status, request),
             nodes=self._split[0],
@@ -226,6 +250,7 @@ class Runner:
             },
             refusals=dict(self._refusals),
             inventory=self._inventory,
+            watchers=watchers,
             backlog=self._backlog,
             deadlines=self._deadlines,
             operator=cluster.operator,
@@ -289,6 +314,8 @@ class Runner:
                 await self.store.save_report(node, report)
             case actions.DeleteReport(node):
                 await self.store.delete_report(node)
+            case actions.DropSightings(sightings):
+                cluster.watchers.judged(self.name, sightings)
             case actions.NodePatch():
                 await self._mark(action)
             case actions.SaveStatus(status, event):

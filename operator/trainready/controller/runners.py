@@ -17,6 +17,12 @@ class Runners(dict[str, Runner]):
         cluster.check_changed.append(self._check_changed)
         cluster.report_changed.append(self._report_changed)
         cluster.task_changed.append(self._task_changed)
+        cluster.watchers_changed.append(self._watchers_changed)
+
+    def _watchers_changed(self, check: str) -> None:
+        for runner in self.values():
+            if runner.name == check:
+                runner.wake.set()
 
     def _node_changed(self, node: Node) -> None:
         for runner in self.values():

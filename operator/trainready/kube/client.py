@@ -209,8 +209,15 @@ class Client:
         with ignoring(404):
             await self.request("DELETE", kind.path(name, namespace), propagationPolicy="Background", **query)
 
-    async def log(self, name: str, namespace: str, limit_bytes: int, container: str | None = None) -> str:
-        query = {"limitBytes": limit_bytes, "container": container}
+    async def log(
+        self,
+        name: str,
+        namespace: str,
+        limit_bytes: int,
+        container: str | None = None,
+        tail: int | None = None,
+    ) -> str:
+        query = {"limitBytes": limit_bytes, "container": container, "tailLines": tail}
         async with self._open("GET", PODS.path(name, namespace, "log"), query) as response:
             content = bytearray()
             while len(content) < limit_bytes and (chunk := await response.content.read(limit_bytes)):

@@ -128,6 +128,13 @@ def _over_window(start: dict[str, Any], end: dict[str, Any]) -> dict[str, Any]:
     return merged | {"risen": rises(start.get("counters", {}), end.get("counters", {}))}
 
 
+def worth_keeping(record: bytes) -> bytes | None:
+    """What kind of message a record of the kernel log is, if it is one that the facts would show."""
+    match = _KERNEL_RECORD.match(record.decode(errors="replace")) if b"Xid" in record else None
+    xid = parse_xid(match[2]) if match else None
+    return f"{xid.code} {xid.address}".encode() if xid and (xid.hardware or xid.announces_action) else None
+
+
 def _xids(machine: Machine) -> tuple[Xid, ...] | None:
     try:
         log = machine.kernel_log().decode(errors="replace")

@@ -6,7 +6,8 @@ import os
 import socket as sockets
 import struct
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,23 @@ _GSTRINGS, _GSTATS, _GSSET_INFO = 0x1B, 0x1D, 0x37
 _STATISTICS_SET = 1
 _NAME_BYTES = 32
 _IFREQ_BYTES = 40
+
+
+def _open_kernel_log() -> int:
+    return os.open("/dev/kmsg", os.O_RDONLY | os.O_NONBLOCK)
+
+
+def _unread_records(descriptor: int) -> Iterator[bytes]:
+    for _ in range(_MAX_LOG_RECORDS):
+        try:
+            record = os.read(descriptor, 8192)
+        except BrokenPipeError:
+            continue  # The ring overwrote the next record. Reading resumes at the oldest.
+        except BlockingIOError:
+            return
+        if not record:
+            return
+        yield record
 
 
 class LocalMachine:
@@ -45,22 +63,14 @@ class LocalMachine:
         return status.f_blocks * status.f_frsize
 
     def kernel_log(self) -> bytes:
-        log = bytearray()
-        descriptor = os.open("/dev/kmsg", os.O_RDONLY | os.O_NONBLOCK)
+        descriptor = _open_kernel_log()
         try:
-            for _ in range(_MAX_LOG_RECORDS):
-                try:
-                    record = os.read(descriptor, 8192)
-                except BrokenPipeError:
-                    continue  # The ring overwrote the next record. Reading resumes at the oldest.
-                except BlockingIOError:
-                    break
-                if not record:
-                    break
-                log += record
+            return b"".join(_unread_records(descriptor))
         finally:
             os.close(descriptor)
-        return bytes(log)
+
+    def follow_kernel_log(self) -> Callable[[], Iterable[bytes]]:
+        return partial(_unread_records, _open_kernel_log())
 
     def ethtool_statistics(self, interface: str) -> dict[str, int]:
         with sockets.socket(sockets.AF_INET, sockets.SOCK_DGRAM) as handle:

@@ -1,6 +1,6 @@
 """All that the probe asks of the machine it runs on. Every method raises OSError when it cannot answer."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Protocol
 
 from trainready.probe.fabric import Fabric
@@ -28,6 +28,9 @@ class Machine(Protocol):
 
     def kernel_log(self) -> bytes:
         """The records now in /dev/kmsg, in its format: `priority,sequence,microseconds,flags;text`."""
+
+    def follow_kernel_log(self) -> Callable[[], Iterable[bytes]]:
+        """A reader of /dev/kmsg that stays open. Each call gives the records that no earlier one gave."""
 
     def ethtool_statistics(self, interface: str) -> dict[str, int]:
         """What `ethtool -S` would print."""

@@ -9,6 +9,7 @@ from trainready.api.holds import Hold
 from trainready.api.report import ReportStatus
 from trainready.api.status import CheckStatus
 from trainready.checks.task import Json, Task
+from trainready.checks.watcher import Sighting
 from trainready.facts.node import Node
 from trainready.reconcile.state import Backlog, Deadlines
 
@@ -44,6 +45,13 @@ class SaveReport:
 @dataclass(frozen=True)
 class DeleteReport:
     node: str
+
+
+@dataclass(frozen=True)
+class DropSightings:
+    """These have been judged."""
+
+    sightings: Mapping[str, Sighting]
 
 
 @dataclass(frozen=True)
@@ -88,7 +96,17 @@ class SaveStatus:
     event: Event | None = None
 
 
-Action = TakeInventory | Create | ReadLog | Delete | SaveReport | DeleteReport | NodePatch | SaveStatus
+Action = (
+    TakeInventory
+    | Create
+    | ReadLog
+    | Delete
+    | SaveReport
+    | DeleteReport
+    | NodePatch
+    | SaveStatus
+    | DropSightings
+)
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from trainready.api.status import Stage
 from trainready.checks.base import Planned
 from trainready.checks.cluster import ClusterView
 from trainready.checks.task_status import Live
+from trainready.checks.watcher import Watchers
 from trainready.facts.node import Node
 from trainready.reconcile.jobs import Jobs
 
@@ -54,6 +55,7 @@ class State(ClusterView):
     refusals: Mapping[str, Refusal] = field(default_factory=dict)
     """Nodes to leave as they are for now, so that they hold up nothing else."""
     backlog: Backlog | None = None
+    watchers: Watchers = field(default_factory=Watchers)
     deadlines: Deadlines = field(default_factory=dict)
     review_at: datetime | None = None
     """Verdicts and marks are known to be up to date until this time. None after any change to a node."""

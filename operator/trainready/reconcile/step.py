@@ -11,7 +11,7 @@ from trainready.checks.base import PoolRun
 from trainready.checks.cluster import Reports
 from trainready.checks.pool import pools
 from trainready.checks.registry import RELEASING, TESTS, following
-from trainready.reconcile.actions import Action, Decision, Delete, DeleteReport, TakeInventory
+from trainready.reconcile.actions import Action, Decision, Delete, DeleteReport, DropSightings, TakeInventory
 from trainready.reconcile.health.conditions import error_status, invalid_status
 from trainready.reconcile.health.edits import rejudged
 from trainready.reconcile.health.results import Origin, filed, record_attempt
@@ -26,6 +26,7 @@ from trainready.reconcile.run.for_job import taken_in
 from trainready.reconcile.run.start import Started, start_tasks
 from trainready.reconcile.schedule import NEVER, next_run, takes_part
 from trainready.reconcile.state import State
+from trainready.reconcile.watching import watched
 
 _PROGRESS_STEPS = 20
 RETRY_AFTER_ERROR = timedelta(minutes=1)
@@ -91,7 +92,20 @@ def _step(spec: CheckSpec, state: State, now: datetime) -> Decision:
         return _come_to_rest(spec, state, status, judged, now)
     if state.inventory is None or (run and state.inventory.run != run.id):
         return Decision([[TakeInventory(run.id if run else None)]])
+    seen = watched(spec, state, now)
+    if seen.reports:
+        decision = _come_to_rest(spec, state, status, seen.reports, now)
+        return replace(decision, phases=[*decision.phases, [DropSightings(seen.judged)]])
+    decision = _also_at(_run_tests(spec, state, now), seen.wake_at)
+    return (
+        replace(decision, phases=[[DropSightings(seen.judged)], *decision.phases])
+        if seen.judged
+        else decision
+    )
 
+
+def _run_tests(spec: CheckSpec, state: State, now: datetime) -> Decision:
+    run = state.check.status.run
     if yielding := _yielding(state):
         return Decision([yielding], now, state.review_at, state.backlog, state.deadlines)
     gathered = collect(spec, state, now)

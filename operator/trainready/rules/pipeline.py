@@ -15,12 +15,13 @@ from trainready.facts.network.perftest import PerftestRun
 from trainready.facts.pod.probe import PodFacts
 from trainready.facts.pod.template import Json
 from trainready.facts.reading import Reading
+from trainready.facts.watch import Rise
 from trainready.facts.workload.jobs import Manifest
 from trainready.facts.workload.steps import StepTimes, TrainingLog
 from trainready.facts.workload.trace import Trace
 from trainready.findings import Assessment, Finding, fix_of
 from trainready.parsers.nccl.launcher import LauncherLog
-from trainready.rules.baseline import Baseline
+from trainready.rules.baseline import Baseline, place
 from trainready.rules.cited import Cited, ordered
 from trainready.rules.gpu.readings import judge_gpus
 from trainready.rules.host import assess_host, assess_load
@@ -33,6 +34,7 @@ from trainready.rules.network.counter_captures import judge_counters
 from trainready.rules.network.nic_settings import judge_gids, judge_settings
 from trainready.rules.network.perftest import judge_perftest
 from trainready.rules.network.ports import judge_ports
+from trainready.rules.network.recent_errors import recent_errors
 from trainready.rules.network.spread import judge_switches
 from trainready.rules.pod.devices import assess_pod
 from trainready.rules.pod.manifests import judge_manifests
@@ -74,6 +76,15 @@ class CounterEvidence:
 
 
 @dataclass(frozen=True)
+class RecentErrors:
+    """The flaps and errors that a node's watcher has counted."""
+
+    host: HostFacts
+    rises: Sequence[Rise]
+    baseline: Baseline
+
+
+@dataclass(frozen=True)
 class TrialEvidence:
     """One node's trials, in which the variables `env` were set."""
 
@@ -87,7 +98,7 @@ class TrialEvidence:
     expects_gdr: bool = True
 
 
-_OfOneNode = HostEvidence | PodEvidence | CounterEvidence | TrialEvidence
+_OfOneNode = HostEvidence | PodEvidence | CounterEvidence | RecentErrors | TrialEvidence
 
 
 @overload
@@ -103,6 +114,8 @@ def evaluate(evidence: _OfOneNode | FileEvidence) -> Assessment | list[Cited]:
             return assess_pod(pod, host, baseline, template)
         case CounterEvidence(before, after, baseline):
             return assess_load(before, after, baseline)
+        case RecentErrors(host, rises, baseline):
+            return Assessment(tuple(recent_errors(place(host, baseline), rises)))
         case TrialEvidence(trials, floors, env, nics, others_ran, expects_gdr):
             return assess_trials(trials, floors, env, nics, others_ran=others_ran, expects_gdr=expects_gdr)
         case FileEvidence():

@@ -152,6 +152,15 @@ def record(
             return False
         if not own and (found.stage not in test.also_clears or found.reason is Reason.NOT_MEASURED):
             return True
+        if not own and found.seen and found.seen > origin.began:
+            return True  # This test may have read the node before that happened.
+        if (
+            not own
+            and not found.fails
+            and found.seen
+            and expiry(spec, origin.source, found.seen) < origin.ended
+        ):
+            return False
         if own and (shown is None or not shown.fails or found.reason is Reason.NOT_MEASURED):
             return False
         return found.reason not in assessment.ruled_out or bool(held and shown and blames_node(shown))

@@ -162,6 +162,14 @@ def _kept_off(subject: Subject) -> Iterator[Finding]:
         )
 
 
+def _unwatched(subject: Subject) -> Iterator[Finding]:
+    outage = subject.state.watchers.outages.get(subject.node.name)
+    if outage and outage.lasts(subject.now):
+        yield finding(
+            Reason.WATCHER_DOWN, f"Only the periodic probe looks at this node, because {outage.why}"
+        )
+
+
 def judged(subject: Subject, report: ReportStatus, of_its_block: Iterable[NodeFinding]) -> ReportStatus:
     """The report with all that follows from its results. `of_its_block` are the faults of its switches."""
     spec, node = subject.spec, subject.node
@@ -172,7 +180,7 @@ def judged(subject: Subject, report: ReportStatus, of_its_block: Iterable[NodeFi
     if (since := _other_test_since(subject, report)) != report.other_test_since:
         report = report.replace(other_test_since=since)
 
-    notes = with_severities(spec, (*_obstacles(subject, report), *_kept_off(subject)))
+    notes = with_severities(spec, (*_obstacles(subject, report), *_kept_off(subject), *_unwatched(subject)))
     pods = subject.state.workloads.get(node.name, ())[:MAX_WORKLOADS] or None
     findings = (*report.findings, *(note.replace(node=node.name) for note in notes))
     host, nccl = report.measurement(FIRST.name), report.measurement(RELEASING.name)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from trainready.facts.files import Hints
 from trainready.facts.host import Gpu, HostFacts, Nic
+from trainready.facts.network.error_limits import LINK_LIMITS, UNWATCHED_EVENTS
 from trainready.facts.reading import Reading, Sample
 from trainready.findings import Finding, Reason, Scope, Severity, finding
 from trainready.rules.baseline import Baseline
@@ -15,10 +16,8 @@ from trainready.rules.cited import Citation, Cited, again, at, cited, suspicion
 from trainready.rules.common import listed
 from trainready.rules.network.counters import (
     LEAST_CONGESTION_EVENTS,
-    LINK_LIMITS,
     NVLINK_LIMITS,
     PAUSES_PER_SECOND,
-    UNWATCHED_EVENTS,
     Span,
     assess_counters,
 )

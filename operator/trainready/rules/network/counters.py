@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from trainready.facts.host import Gpu, HostFacts, Nic
+from trainready.facts.network.error_limits import LINK_LIMITS, Limit
 from trainready.findings import Assessment, Finding, Reason, finding
 from trainready.rules.baseline import Baseline
 from trainready.rules.common import combined, judged, listed
@@ -12,34 +12,7 @@ from trainready.rules.gpu.health import gpu_name, rebooted
 from trainready.rules.network.links import present
 from trainready.rules.network.rails import Shape
 
-
-class Limit(NamedTuple):
-    """A rise fails when it reaches both. `least` keeps one stray error in a short window from counting."""
-
-    least: int
-    per_hour: float = 0
-
-
-_BIT_ERRORS = Limit(10, 120)
-_DISCARDS = Limit(100, 3600)
-LINK_LIMITS = {
-    "symbol_error": _BIT_ERRORS,
-    "rx_pcs_symbol_err_phy": _BIT_ERRORS,
-    "rx_crc_errors_phy": _BIT_ERRORS,
-    "port_rcv_errors": _BIT_ERRORS,
-    "link_downed": Limit(1),
-    "link_down_events_phy": Limit(1),
-    "link_error_recovery": Limit(3, 3),
-    "local_link_integrity_errors": Limit(1),
-    "excessive_buffer_overrun_errors": Limit(1),
-    "tx_pause_storm_error_events": Limit(1),
-    "port_xmit_discards": _DISCARDS,
-    "rx_discards_phy": _DISCARDS,
-    "rx_drops": _DISCARDS,
-}
 NVLINK_LIMITS = {"recovery": Limit(1), "replay": Limit(100, 3600), "crc": Limit(100, 3600)}
-UNWATCHED_EVENTS = 3
-"""Between probes a cable may have been reseated or a switch restarted, so single events do not count."""
 
 PAUSED_SHARE = 0.1
 PAUSES_PER_SECOND = 1000
@@ -111,8 +84,7 @@ def _duration(seconds: float) -> str:
 def _excess(rises: Mapping[str, int], limits: Mapping[str, Limit], span: Span) -> tuple[str, int, int] | None:
     """The first counter that rose too far, with its rise and the least that fails."""
     for name, limit in limits.items():
-        least = max(limit.least, int(limit.per_hour * span.seconds / 3600) + 1)
-        least = least if span.watched else max(least, UNWATCHED_EVENTS)
+        least = limit.over(span.seconds, watched=span.watched)
         if rises.get(name, 0) >= least:
             return name, rises[name], least
     return None

@@ -4,13 +4,15 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from statistics import median
 
-from trainready.findings import REASONS, Assessment, Finding, Reason, Severity, finding
+from trainready.findings import REASONS, Assessment, Finding, Reason, Scope, Severity, finding
 
 LEAST_NODES = 3
 NEARLY_ALL = 0.75
 
 _LIFTS = {Reason.LINK_DOWN: Reason.RAIL_DOWN, Reason.LINK_SPEED_LOW: Reason.RAIL_SLOW}
 _AS_SEEN = {lifted: seen for seen, lifted in _LIFTS.items()}
+_BY_RAIL = {*_LIFTS, Reason.LINK_ERRORS}
+_ERRORS_FIX = "Check the leaf switch of that rail: its log, its uptime, its power and its port counters."
 
 _Fault = tuple[Reason, int | None]
 
@@ -35,7 +37,7 @@ def lift_to_switches(
     switches = {
         (fault, block)
         for fault in counts
-        if fault[0] in _LIFTS and fault[1] is not None
+        if fault[0] in _BY_RAIL and fault[1] is not None
         for block in _faulty_blocks(fault, counts, sizes, rails)
     }
 
@@ -57,7 +59,7 @@ def lift_to_switches(
 
 def _fault(one: Finding) -> _Fault:
     reason = _AS_SEEN.get(one.reason, one.reason)
-    return reason, one.rail if reason in _LIFTS else None
+    return reason, one.rail if reason in _BY_RAIL else None
 
 
 def _faulty_blocks(
@@ -82,6 +84,9 @@ def _faulty_blocks(
 def _on_switch(one: Finding, block: str | None, count: int, size: int) -> Finding:
     state = "is down" if one.reason is Reason.LINK_DOWN else "is slow"
     where = f"{count} of {size} nodes in {block}" if block else f"{count} nodes, which may share a switch"
+    if one.reason is Reason.LINK_ERRORS:
+        message = f"Rail {one.rail} flaps or has errors on {where}."
+        return one.replace(scope=Scope.FABRIC, block=block, message=message, fix=_ERRORS_FIX)
     return finding(
         _LIFTS[one.reason],
         f"Rail {one.rail} {state} on {where}.",

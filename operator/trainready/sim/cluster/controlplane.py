@@ -16,7 +16,7 @@ from trainready.sim.processes import Children
 START_SECONDS = 180
 MAX_QUICK_EXITS = 5
 CONTROLLERS = (
-    "job,garbagecollector,serviceaccount,root-ca-cert-publisher,namespace,resource-claim-controller,podgc,"
+    "job,daemonset,garbagecollector,serviceaccount,root-ca-cert-publisher,namespace,resource-claim-controller,podgc,"
     "ttl-after-finished,clusterrole-aggregation,resourcequota,taint-eviction-controller"
 )
 CONTROLLER_FLAGS = ("--secure-port=0", "--leader-elect=false", "--kube-api-qps=1000", "--kube-api-burst=2000")

@@ -16,6 +16,7 @@ from trainready.sim.cluster.logs import Logs
 from trainready.sim.cluster.pod_status import never_started, pod_status, rejected, terminated
 from trainready.sim.cluster.runtime import Runtime, is_launcher, is_probe
 from trainready.sim.cluster.sandbox import Sandbox
+from trainready.sim.cluster.watcher import is_watcher, run_watcher
 from trainready.sim.hardware.admission import Rejected, admit
 from trainready.sim.hardware.container import Container, request_of
 from trainready.sim.hardware.host import Host
@@ -67,6 +68,7 @@ class Kubelets:
 
     def resync(self) -> None:
         """Look at every pod again, since nodes have come, gone or recovered."""
+        self._runtime.hardware_changed()
         for pod in self.pods.items.values():
             self._sync(pod)
 
@@ -144,6 +146,9 @@ class Kubelets:
             since = {"running": {"startedAt": state.started}}
             await self._report(pod, pod_status(pod, "Running", since, container), sandbox.annotations)
 
+        if is_watcher(container):
+            await self._watch(container, state)
+            return
         if not (is_probe(container) or is_launcher(container)):
             await running()
             return
@@ -162,6 +167,15 @@ class Kubelets:
         self._logs.write(key, output)
         self._release(state)
         await self._report(pod, terminated(pod, state.started, code, container), sandbox.annotations)
+
+    async def _watch(self, container: Container, state: _PodState) -> None:
+        pod, since = container.pod, {"running": {"startedAt": state.started}}
+
+        async def set_ready(ready: bool) -> None:
+            await self._report(pod, pod_status(pod, "Running", since, container, ready=ready))
+
+        write = partial(self._logs.write, key_of(pod))
+        await run_watcher(container, self._runtime, write, set_ready)
 
     async def _prepare(self, container: Container) -> Sandbox:
         sandbox, reported = Sandbox(self._client, container), ""

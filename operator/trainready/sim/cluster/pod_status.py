@@ -25,8 +25,10 @@ def terminated(
     return pod_status(pod, "Failed" if code else "Succeeded", {"terminated": state}, container)
 
 
-def pod_status(pod: Json, phase: str, state: Json, container: Container | None) -> Json:
-    now, ready = timestamp(), phase == "Running"
+def pod_status(
+    pod: Json, phase: str, state: Json, container: Container | None, *, ready: bool = True
+) -> Json:
+    now, ready = timestamp(), ready and phase == "Running"
     conditions = {"Initialized": True, "ContainersReady": ready, "Ready": ready}
     containers = pod["spec"]["containers"]
     each = {"imageID": "", "ready": ready, "restartCount": 0, "state": state}

@@ -4,6 +4,7 @@ import asyncio
 import traceback
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
 
 from trainready.probe.entry import run as run_probe
 from trainready.sim.hardware.container import Container
@@ -11,6 +12,8 @@ from trainready.sim.hardware.view.machine import SimulatedMachine
 from trainready.sim.nccl.job import Job
 from trainready.sim.nccl.launcher import Launchers, runnable
 from trainready.sim.podspec import JOB_ROLE, label
+
+T = TypeVar("T")
 
 LAUNCHERS_AT_ONCE = 8
 
@@ -43,9 +46,18 @@ class Runtime:
         self._turns = asyncio.Semaphore(LAUNCHERS_AT_ONCE)
         # Probes share one thread, so that thousands of them queue up without starving the event loop.
         self._thread = ThreadPoolExecutor(1)
+        self.hardware_change = asyncio.Event()
+        """Set at the next edit of the fleet."""
+
+    def hardware_changed(self) -> None:
+        self.hardware_change.set()
+        self.hardware_change = asyncio.Event()
+
+    async def in_turn(self, read: Callable[[], T]) -> T:
+        return await asyncio.get_running_loop().run_in_executor(self._thread, read)
 
     async def probe(self, container: Container) -> tuple[str, int]:
-        return await asyncio.get_running_loop().run_in_executor(self._thread, probe, container)
+        return await self.in_turn(lambda: probe(container))
 
     async def run_launcher(
         self, container: Container, job: Job, lingers: Callable[[], Awaitable[None]]

@@ -118,6 +118,8 @@ def _apply(hardware: Hardware, fault: Fault) -> Hardware:
             return each_nic(named, lambda nic: _unplugged(nic, fault.plane))
         case "link-speed":
             return nics(gbps=fault.gbps or max(1, profile.rails[named[0]].gbps // 2))
+        case "link-flaps":
+            return nics(flaps=fault.count)
         case "link-errors":
             return nics(errors=True)
         case "miscabled":

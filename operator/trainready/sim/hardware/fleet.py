@@ -30,6 +30,7 @@ KINDS = {
     "pcie-narrow": "node rail",
     "nic-missing": "node rail",
     "link-down": "node rail plane",
+    "link-flaps": "node rail count",
     "link-speed": "node rail gbps",
     "link-errors": "node rail load_only",
     "miscabled": "node rail",
@@ -72,6 +73,7 @@ class Fault(_Model):
     gbps: Literal[10, 25, 40, 50, 56, 100, 200, 400, 800] | None = None
     factor: float | None = Field(None, gt=0, le=1)
     chance: float | None = Field(None, ge=0, le=1)
+    count: int = Field(1, ge=1, le=200)
     code: int = Field(79, ge=1)
     action: int = Field(1, ge=0, le=4)
     policy: Policy = "single-numa-node"

@@ -43,7 +43,7 @@ class Host:
         """The uptime at which each GPU logged each XID."""
         self._configure(member, fleet)
         self._log_xids()
-        self._count_moved_cables(build(member.profile).leaves)
+        self._count_flaps(build(member.profile))
 
     def _configure(self, member: Member, fleet: Fleet) -> None:
         self.member, self._seed = member, fleet.seed
@@ -55,9 +55,9 @@ class Host:
 
     def update(self, member: Member, fleet: Fleet) -> None:
         """Follow an edited fleet file. Removing an XID counts as a reboot, unless the GPUs were reset."""
-        xids, was, leaves = self._xids(), self.override, self.hardware.leaves
+        xids, was, hardware = self._xids(), self.override, self.hardware
         self._configure(member, fleet)
-        self._count_moved_cables(leaves)
+        self._count_flaps(hardware)
         now = self.override
         serviced = now.swapped_gpus != was.swapped_gpus or now.replacements != was.replacements
         cleared = xids - self._xids() and now.gpu_resets == was.gpu_resets
@@ -67,11 +67,15 @@ class Host:
             self.xid_times.clear()
         self._log_xids()
 
-    def _count_moved_cables(self, leaves: tuple[int, ...]) -> None:
-        """A link goes down once when its cable is moved. `leaves` are those from before."""
-        moved = [old != new for old, new in zip(leaves, self.hardware.leaves, strict=False)]
-        for nic in compress(self.hardware.profile.rails, moved):
-            self._rise(nic.name, {"link_downed": 1, "link_down_events_phy": 1}, 1)
+    def _count_flaps(self, before: Hardware) -> None:
+        """A link goes down when it flaps, when it is lost, and when its cable is moved."""
+        changes = (old != new for old, new in zip(before.leaves, self.hardware.leaves, strict=False))
+        moved = {nic.name for nic in compress(self.hardware.profile.rails, changes)}
+        earlier = {nic.name: nic for nic in before.nics}
+        for nic in self.hardware.nics:
+            old = earlier.get(nic.name, nic)
+            if downs := max(0, nic.flaps - old.flaps) + (old.up and not nic.up) + (nic.name in moved):
+                self._rise(nic.name, {"link_downed": downs, "link_down_events_phy": downs}, 1)
 
     def _log_xids(self) -> None:
         for xid in self._xids():

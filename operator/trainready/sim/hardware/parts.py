@@ -120,6 +120,8 @@ class Nic:
     far: bool = False
     narrow: bool = False
     errors: bool = False
+    flaps: int = 0
+    """How often its link has gone down and come back at once."""
     has_address: bool = True
     dcqcn: bool = True
     old_firmware: bool = False

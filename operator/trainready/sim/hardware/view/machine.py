@@ -1,7 +1,7 @@
 """The machine that the real probe sees from inside a simulated container."""
 
 import errno
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from trainready.sim.hardware.container import MEMORY_BYTES, Container
@@ -11,7 +11,7 @@ from trainready.sim.hardware.view import podresources
 from trainready.sim.hardware.view.fabric import SimulatedFabric
 from trainready.sim.hardware.view.nvml import Nvml
 from trainready.sim.hardware.view.rootfs import POD_RESOURCES, root_of
-from trainready.sim.hardware.view.tree import error
+from trainready.sim.hardware.view.tree import FileTree, error
 
 _STATISTICS = (
     "link_down_events_phy", "rx_crc_errors_phy", "rx_symbol_err_phy", "rx_pcs_symbol_err_phy",
@@ -53,8 +53,14 @@ def _xid_text(gpu: Gpu, code: int) -> str:
 class SimulatedMachine:
     def __init__(self, container: Container) -> None:
         self._container, self._host = container, container.host
-        self._files = root_of(container)
+        self._hardware, self._tree = self._host.hardware, root_of(container)
         self.environ: Mapping[str, str] = container.environ
+
+    @property
+    def _files(self) -> FileTree:
+        if self._hardware is not self._host.hardware:
+            self._hardware, self._tree = self._host.hardware, root_of(self._container)
+        return self._tree
 
     def read(self, path: str) -> bytes:
         return self._files.read(path)
@@ -89,6 +95,18 @@ class SimulatedMachine:
             f"{priority},{number},{int(seconds * 1e6)},-;{text}\n"
             for number, (priority, seconds, text) in enumerate(records)
         ).encode()
+
+    def follow_kernel_log(self) -> Callable[[], Iterable[bytes]]:
+        self.kernel_log()
+        read: set[bytes] = set()
+
+        def unread() -> Iterable[bytes]:
+            records = {record.split(b",", 2)[2]: record for record in self.kernel_log().splitlines()}
+            new = [record for key, record in records.items() if key not in read]
+            read.update(records)
+            return new
+
+        return unread
 
     def ethtool_statistics(self, interface: str) -> dict[str, int]:
         for nic in self._host.hardware.nics:

@@ -1,0 +1,1 @@
+"""The watcher: a small process that stays on a node, and prints the node's facts when they change."""

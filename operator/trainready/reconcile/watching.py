@@ -1,0 +1,128 @@
+"""Filing what the watchers have seen. This happens at once, whatever a run is doing."""
+
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+
+from trainready.api.open_findings import as_node_finding
+from trainready.api.report import ReportStatus, Watch
+from trainready.api.spec import CheckSpec
+from trainready.api.status import Stage
+from trainready.checks.cluster import Reports
+from trainready.checks.pool import pools
+from trainready.checks.watcher import OUTAGE_GRACE, Sighting, judge
+from trainready.facts.node import BOOT_GRACE, Node
+from trainready.facts.packed import unpack
+from trainready.facts.watch import WatchFacts
+from trainready.findings import Assessment
+from trainready.reconcile.health.lifecycle import retest_now
+from trainready.reconcile.health.results import Origin, record
+from trainready.reconcile.schedule import NEVER
+from trainready.reconcile.state import State
+
+QUIET = timedelta(seconds=3)
+"""Sightings are judged together once none has come for this long, so that a dead switch is one fault."""
+LONGEST_WAIT = timedelta(seconds=15)
+
+
+@dataclass
+class Watched:
+    reports: Reports = field(default_factory=dict)
+    judged: dict[str, Sighting] = field(default_factory=dict)
+    wake_at: datetime = NEVER
+
+
+def _due(sightings: list[Sighting]) -> datetime:
+    first = min(sighting.read for sighting in sightings)
+    last = max((sighting.read for sighting in sightings if sighting.changed), default=first)
+    return min(last + QUIET, first + LONGEST_WAIT)
+
+
+def _is_probed(node: Node, report: ReportStatus | None) -> bool:
+    """Whether a host probe has described the node as it has booted now."""
+    result = report.measurement(Stage.HOST_PROBE) if report and report.node_uid == node.uid else None
+    return result is not None and result.boot_id == node.boot_id
+
+
+def watched(spec: CheckSpec, state: State, now: datetime) -> Watched:
+    """The reports that the sightings change.
+
+    A sighting waits while its node boots or is being worked on, and while the check is suspended.
+    """
+    result, ready, resting = Watched(), dict[str, Sighting](), dict[str, Sighting]()
+    for name, sighting in state.watchers.sightings.items():
+        node = state.nodes.get(name)
+        if node and _is_probed(node, state.reports.get(name)):
+            (resting if spec.suspend or node.out_of_service(now) else ready)[name] = sighting
+        elif not (node and sighting.changed):
+            result.judged[name] = sighting  # The probe that is to come sees all that this did.
+    for name, sighting in resting.items():
+        report, read = state.reports[name], sighting.read.replace(microsecond=0)
+        if sighting.changed and (watch := report.watch or Watch()).out_of_service_time != read:
+            report = report.replace(watch=watch.replace(out_of_service_time=read))
+            # The change may be the repair of its failure.
+            result.reports[name] = retest_now(report, now) if report.life.cause else report
+    due = _due(list(ready.values())) if ready else NEVER
+    if due <= now:
+        _judge(spec, state, ready, resting, now, result)
+    warnings = (outage.since + OUTAGE_GRACE for outage in state.watchers.outages.values())
+    result.wake_at = min((time for time in (due, *warnings) if time > now), default=NEVER)
+    return result
+
+
+def _judge(
+    spec: CheckSpec,
+    state: State,
+    ready: dict[str, Sighting],
+    resting: dict[str, Sighting],
+    now: datetime,
+    result: Watched,
+) -> None:
+    result.judged |= ready
+    sightings = resting | ready
+    for pool in pools(spec, state):
+        names = (name for name in pool.names if name in sightings)
+        seen = {name: facts for name in names if (facts := unpack(WatchFacts, sightings[name].packed))}
+        blocks = set()
+        for name, assessment in judge(pool, seen, state.watchers.outages).items():
+            if name in ready:
+                report = _filed(spec, name, state.reports[name], seen[name], assessment, now)
+                if report is not state.reports[name]:
+                    result.reports[name] = report
+                    blocks |= {found.block for found in assessment.findings if found.fails and found.block}
+        # The probe that follows has to hear from the switch's other nodes too, or it would blame these.
+        for name in pool.names if blocks else ():
+            unheard = name in resting or name in state.watchers.outages
+            if unheard and name in state.reports and pool.topology.block(name) in blocks:
+                result.reports[name] = retest_now(result.reports.get(name, state.reports[name]), now)
+
+
+def _filed(
+    spec: CheckSpec, name: str, report: ReportStatus, facts: WatchFacts, assessment: Assessment, now: datetime
+) -> ReportStatus:
+    """The report with the findings that are new. The host probe follows a new failure, and one that ended."""
+    stored = [found for result in report.results for found in result.findings]
+    failing = {found.identity for found in stored if found.fails}
+    known = {(found.identity, found.severity, found.message) for found in stored}
+    found = [as_node_finding(one) for one in assessment.findings]
+    new = [
+        one
+        for one in found
+        if one.identity not in failing and (one.identity, one.severity, one.message) not in known
+    ]
+    present = {one.identity for one in found}
+    ended = any(f.fails and f.reason in assessment.ruled_out and f.identity not in present for f in stored)
+    fails = any(one.fails for one in new)
+    # Links train for a while after a boot. The host probe knows that, and tries again.
+    if new and (facts.host.uptime_seconds or 0) >= BOOT_GRACE.total_seconds():
+        time, earlier = now.replace(microsecond=0), report.result(Stage.WATCHER)
+        # A source's warnings last only until its next result, so those of other links are passed on.
+        replaced = {one.identity for one in new}
+        kept = [
+            f for f in (earlier.findings if earlier else ()) if not f.fails and f.identity not in replaced
+        ]
+        origin = Origin(name, Stage.WATCHER, time, time, report.boot_id)
+        report = record(spec, report, origin, Assessment((*new, *kept)))
+        if fails and facts.changed:
+            delay = max(0, round(now.timestamp() - facts.changed))
+            report = report.replace(watch=(report.watch or Watch()).replace(detection_seconds=delay))
+    return retest_now(report, now) if fails or (ended and facts.changed) else report
