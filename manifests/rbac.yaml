@@ -89,6 +89,10 @@ rules:
   - apiGroups: [scheduling.run.ai]
     resources: [podgroups]
     verbs: [list, watch]
+  # A reservation has the priority of the job that it waits for, in a class that preempts nothing.
+  - apiGroups: [scheduling.k8s.io]
+    resources: [priorityclasses]
+    verbs: [create]
   # Noticing CRDs that are installed after the operator, such as Kueue's.
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
@@ -134,6 +138,13 @@ rules:
   - apiGroups: [apps]
     resources: [daemonsets]
     verbs: [list, watch, create, update, delete]
+  # A turn between jobs: nominating its hold, and binding test pods to the held node with a deadline.
+  - apiGroups: [""]
+    resources: [pods, pods/status]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [pods/binding]
+    verbs: [create]
   # What a pod template refers to.
   - apiGroups: [""]
     resources: [configmaps]

@@ -306,6 +306,15 @@ class Traffic(Model):
     """Whether every GPU was under load."""
 
 
+class Turn(Model):
+    """The node's last turn between jobs."""
+
+    time: Time
+    """When it began. For a node that is out of service, this is when partners were last held for it."""
+    suspected_time: Time | None = None
+    """When suspicion last held the node. It does so at most once in six hours."""
+
+
 class Evidence(Model):
     """Probe output, as base64 of zlib-compressed JSON."""
 
@@ -364,6 +373,7 @@ class ReportStatus(Model):
     traffic: Traffic | None = None
     jobs: tuple[Text, ...] | None = None
     """While the node has a failure, the first few jobs that hold its GPUs, as namespace/name."""
+    turn: Turn | None = None
     start_failures: tuple[StartFailure, ...] | None = None
     """The probes whose container does not start. The node is not fit while there is one."""
     other_test_since: Time | None = None

@@ -56,6 +56,8 @@ class ClusterView:
     """For each node whose GPUs only another tool's health check holds, that pod."""
     wanted: Mapping[str, str] = field(default_factory=dict)
     """For each node that tests are to leave free, the waiting job that could start on it."""
+    held: Mapping[str, str] = field(default_factory=dict)
+    """For each node that is in a turn between jobs, the check whose turn it is."""
     draining: Collection[str] = frozenset()
     """Nodes on which pods are being evicted."""
     inventory: Inventory | None = None
@@ -87,6 +89,8 @@ class ClusterView:
             return "The node is busy"
         if pod := self.other_tests.get(name):
             return f"Another tool's health check holds the GPUs: pod {pod}"
+        if holder := self.held.get(name):
+            return None if holder == self.check.name else f"The check {holder} is testing the node"
         return f"The node is left free for {self.wanted[name]}" if name in self.wanted else None
 
     def idle(self, name: str, now: datetime) -> bool:

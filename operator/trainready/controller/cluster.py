@@ -12,6 +12,7 @@ from trainready.controller.concurrency import Signal
 from trainready.controller.lease import Lease
 from trainready.controller.node_cache import NodeCache
 from trainready.controller.task_cache import TaskCache
+from trainready.controller.turn_cache import TurnCache
 from trainready.controller.watchers import WatcherCache
 from trainready.kube import Client, Informer, Json
 from trainready.kube.informer import key_of
@@ -44,6 +45,7 @@ class Cluster:
         self.task_cache = TaskCache(client, operator.namespace, self.task_changed)
         self.watchers_changed: Signal[[str]] = Signal()
         self.watchers = WatcherCache(client, operator.namespace, self.watchers_changed)
+        self.turn_cache = TurnCache(client, operator.namespace, self.node_cache, self.task_cache)
         self.report_names = Informer(client, REPORT_METADATA, key_of, self.report_changed, optional=True)
         """The names of all reports, which are watched only to notice that somebody deleted one."""
         self.checks = Informer(client, CHECKS, _peer, self.check_changed)
@@ -57,7 +59,7 @@ class Cluster:
     @property
     def informers(self) -> tuple[Informer[Any], ...]:
         nodes, tasks = self.node_cache, self.task_cache
-        ours = (tasks.pods, tasks.jobs, tasks.warnings, self.report_names, self.checks)
+        ours = (tasks.pods, tasks.jobs, tasks.warnings, self.turn_cache.pods, self.report_names, self.checks)
         return (
             nodes.nodes,
             nodes.pods,

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from trainready.api import names
 from trainready.controller.claims import claims_of, may_take_gpus
 from trainready.controller.concurrency import Signal
+from trainready.controller.tenants import tenant_of, together
 from trainready.facts.node import Node, node_of
 from trainready.facts.pod.resources import is_gpu
 from trainready.facts.workload.members import Member, member_of
@@ -15,6 +16,7 @@ from trainready.kube.kinds import CLAIMS, NODES, PODS
 from trainready.reconcile.jobs import FAILURE_KEPT, JobLedger
 from trainready.reconcile.pod_shape import devices_of
 from trainready.reconcile.queues.pod_groups import PendingPod, pending_pod
+from trainready.reconcile.turn_view import Tenant
 
 _STATIC_POD_ANNOTATION = "kubernetes.io/config.mirror"
 # A claim counts as this many GPUs, since only its driver knows how much of a node it takes.
@@ -38,6 +40,7 @@ class _PlacedPod(NamedTuple):
     is_test: bool
     """Whether it is another tool's health check."""
     member: Member | None = None
+    tenant: Tenant | None = None
 
 
 class _WaitingPod(NamedTuple):
@@ -82,7 +85,7 @@ def _kept(pod: Json) -> _PlacedPod | _WaitingPod | None:
     gpus = _ALL_GPUS if claims is None else sum(n for name, n in devices_of(spec).items() if is_gpu(name))
     if gpus or claims or leaving or member:
         deciding = () if gpus else claims or ()
-        return _PlacedPod(node, key_of(pod), gpus, deciding, leaving, _is_test(pod), member)
+        return _PlacedPod(node, key_of(pod), gpus, deciding, leaving, _is_test(pod), member, tenant_of(pod))
     return None
 
 
@@ -107,6 +110,8 @@ class NodeCache:
         """The GPU pods of each node that has any, as namespace/name."""
         self.jobs_on: dict[str, tuple[str, ...]] = {}
         """The jobs of those pods."""
+        self.tenants: dict[str, Tenant] = {}
+        """Those pods as one tenant, where a reservation can wait for them."""
         self.other_tests: dict[str, str] = {}
         """For each node whose GPUs only another tool's health check holds, that pod."""
         self.gpus_used: dict[str, int] = {}
@@ -172,6 +177,9 @@ class NodeCache:
             self.gpus_used[name] = sum(one.gpus or _ALL_GPUS for one in holders)
         if test:
             self.other_tests[name] = test
+        self.tenants.pop(name, None)
+        if workloads and (tenant := together([one.tenant for one in holders])):
+            self.tenants[name] = tenant
         self.jobs_on.pop(name, None)
         if workloads:
             self.workloads[name] = workloads

@@ -103,7 +103,9 @@ class Queues:
             gangs.waiting_in_volcano(*volcano, tested),
             gangs.waiting_in_kai(dict(self._kai_groups.items), pods),
         )
-        usage = Usage(nodes, dict(cache.gpus_used), list(tests.values()))
+        # A node that is in its turn is no more to be had than a busy one.
+        held = {name: nodes[name].gpu_slots for name in cluster.turn_cache.held() if name in nodes}
+        usage = Usage(nodes, cache.gpus_used | held, list(tests.values()))
         try:
             return await asyncio.to_thread(
                 make_room, (job for some in jobs for job in some), usage, last, now

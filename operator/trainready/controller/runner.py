@@ -242,6 +242,8 @@ class Runner:
             workloads=dict(cluster.node_cache.workloads),
             other_tests=dict(cluster.node_cache.other_tests),
             wanted=cluster.wanted,
+            held=cluster.turn_cache.held(),
+            turns=cluster.turn_cache.view(),
             locked=cluster.task_cache.locked_by_others(self.uid),
             starting_elsewhere=cluster.task_cache.starting_for_others(self.uid),
             draining=set(cluster.node_cache.draining),
@@ -310,6 +312,8 @@ class Runner:
                 cluster.task_cache.read_log(task, pod)
             case actions.Delete(task):
                 await cluster.task_cache.delete(task)
+            case actions.PlaceTurnPod() | actions.DeleteTurnPod() | actions.BindTest():
+                await cluster.turn_cache.carry_out(action)
             case actions.SaveReport(node, report):
                 await self.store.save_report(node, report)
             case actions.DeleteReport(node):

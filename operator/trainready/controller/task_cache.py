@@ -11,10 +11,13 @@ from trainready.checks.events import WarningEvent, warning_of
 from trainready.checks.registry import task_of
 from trainready.checks.task import TASK_LABEL, Task
 from trainready.checks.task_status import STUCK_SECONDS, JobState, Live, PodState, job_state, pod_state
+from trainready.controller.concurrency import Signal
 from trainready.controller.gpu_time import GpuTime, HeldGpus, held_gpus
 from trainready.findings import one_line
 from trainready.kube import ApiError, Client, Informer, Json
 from trainready.kube.kinds import EVENTS, MPI_JOBS, PODS
+from trainready.reconcile.pod_shape import shape_of
+from trainready.reconcile.turn_view import Unscheduled
 
 # The kubelet rotates logs at 10 MiB. A launcher prints well under 1 MiB for a group of 8.
 MAX_LAUNCHER_LOG_BYTES = 8 << 20
@@ -30,12 +33,26 @@ class _Seen:
     created: datetime
     state: PodState | JobState
     held: HeldGpus | None
+    unscheduled: Unscheduled | None
+
+
+def _unscheduled(body: Json, state: PodState | JobState) -> Unscheduled | None:
+    """The pod, if it wants GPUs and kube-scheduler has tried it in vain."""
+    if not isinstance(state, PodState) or state.node or state.ganged or state.disrupted or not state.obstacle:
+        return None
+    shape, task = shape_of(body["spec"]), body["metadata"]["labels"].get(TASK_LABEL, "")
+    return (
+        Unscheduled(state.name, task, shape)
+        if shape.gpus and not body["spec"].get("schedulingGates")
+        else None
+    )
 
 
 def _seen(body: Json, state: PodState | JobState) -> _Seen:
     metadata = body["metadata"]
     created = datetime.fromisoformat(metadata["creationTimestamp"])
-    return _Seen(metadata["labels"].get(TASK_LABEL, ""), task_of(metadata), created, state, held_gpus(body))
+    name = metadata["labels"].get(TASK_LABEL, "")
+    return _Seen(name, task_of(metadata), created, state, held_gpus(body), _unscheduled(body, state))
 
 
 class TaskCache:
@@ -48,7 +65,9 @@ class TaskCache:
         self._reads: dict[str, asyncio.Task[None]] = {}
         self._read_slots = asyncio.Semaphore(PARALLEL_LOG_READS)
         self.gpu_time = GpuTime()
-        ours: Json = {"labelSelector": names.CHECK_LABEL}
+        self.refused: Signal[[str]] = Signal()
+        """Gets what the API server said when it would not create a test's pod."""
+        ours: Json = {"labelSelector": f"{names.CHECK_LABEL},{TASK_LABEL}"}
         self.pods = Informer(client, PODS, lambda b: _seen(b, pod_state(b)), self._observe, namespace, **ours)
         self.jobs = Informer(
             client, MPI_JOBS, lambda b: _seen(b, job_state(b)), self._observe, namespace, **ours
@@ -78,6 +97,14 @@ class TaskCache:
             if live.task.holds_gpus and not live.gone
         }
 
+    def unscheduled(self) -> list[Unscheduled]:
+        return [seen.unscheduled for seen in self.pods.items.values() if seen.unscheduled]
+
+    def occupied(self) -> set[str]:
+        """The nodes whose GPUs a test's pod has."""
+        states = (seen.state for seen in self.pods.items.values() if seen.held)
+        return {state.node for state in states if isinstance(state, PodState) and state.node}
+
     def starting_for_others(self, check_uid: str) -> int:
         """How many workers of other checks' jobs wait for the mpi-operator."""
         return sum(live.starting for live in self._others(check_uid))
@@ -85,6 +112,8 @@ class TaskCache:
     def _warned(self, old: WarningEvent | None, new: WarningEvent | None) -> None:
         event = new or old
         assert event
+        if new and new.refused_role and new.task in self._live:
+            self.refused(new.message)
         events = self._warnings.pop(event.task, {}) | {event.name: event}
         if new is None:
             del events[event.name]
@@ -133,6 +162,7 @@ class TaskCache:
         except ApiError as error:
             if error.transient:
                 raise
+            self.refused(str(error))
             self._live[task.name] = Live(task, datetime.now(UTC), refused=one_line(str(error), 400))
 
     async def delete(self, task: Task) -> None:

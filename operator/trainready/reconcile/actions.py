@@ -12,6 +12,7 @@ from trainready.checks.task import Json, Task
 from trainready.checks.watcher import Sighting
 from trainready.facts.node import Node
 from trainready.reconcile.state import Backlog, Deadlines
+from trainready.reconcile.turn_view import TurnPod
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,31 @@ class ReadLog:
 @dataclass(frozen=True)
 class Delete:
     task: Task
+
+
+@dataclass(frozen=True)
+class PlaceTurnPod:
+    """Create the pod and its class unless they exist, and nominate it for its node if it needs that."""
+
+    pod: TurnPod
+    manifest: Json
+    priority_class: Json | None
+
+
+@dataclass(frozen=True)
+class DeleteTurnPod:
+    pod: TurnPod
+    wake: bool = False
+    """Whether to bind it first. The scheduler tries waiting pods again when a bound pod goes."""
+
+
+@dataclass(frozen=True)
+class BindTest:
+    """Put a test's pod on a held node, and have the kubelet end it with the turn."""
+
+    pod: str
+    node: str
+    deadline_seconds: int
 
 
 @dataclass(frozen=True)
@@ -96,8 +122,10 @@ class SaveStatus:
     event: Event | None = None
 
 
+TurnAction = PlaceTurnPod | DeleteTurnPod | BindTest
 Action = (
-    TakeInventory
+    TurnAction
+    | TakeInventory
     | Create
     | ReadLog
     | Delete

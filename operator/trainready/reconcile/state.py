@@ -12,6 +12,7 @@ from trainready.checks.task_status import Live
 from trainready.checks.watcher import Watchers
 from trainready.facts.node import Node
 from trainready.reconcile.jobs import Jobs
+from trainready.reconcile.turn_view import TurnView
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,7 @@ class State(ClusterView):
     """Other nodes, which may still carry this check's marks."""
     refusals: Mapping[str, Refusal] = field(default_factory=dict)
     """Nodes to leave as they are for now, so that they hold up nothing else."""
+    turns: TurnView = field(default_factory=TurnView)
     backlog: Backlog | None = None
     watchers: Watchers = field(default_factory=Watchers)
     deadlines: Deadlines = field(default_factory=dict)

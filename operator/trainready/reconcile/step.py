@@ -26,6 +26,7 @@ from trainready.reconcile.run.for_job import taken_in
 from trainready.reconcile.run.start import Started, start_tasks
 from trainready.reconcile.schedule import NEVER, next_run, takes_part
 from trainready.reconcile.state import State
+from trainready.reconcile.turns.turn import take_turns, withdraw
 from trainready.reconcile.watching import watched
 
 _PROGRESS_STEPS = 20
@@ -96,12 +97,19 @@ def _step(spec: CheckSpec, state: State, now: datetime) -> Decision:
     if seen.reports:
         decision = _come_to_rest(spec, state, status, seen.reports, now)
         return replace(decision, phases=[*decision.phases, [DropSightings(seen.judged)]])
-    decision = _also_at(_run_tests(spec, state, now), seen.wake_at)
+    decision = _also_at(_hold_and_test(spec, state, now), seen.wake_at)
     return (
         replace(decision, phases=[[DropSightings(seen.judged)], *decision.phases])
         if seen.judged
         else decision
     )
+
+
+def _hold_and_test(spec: CheckSpec, state: State, now: datetime) -> Decision:
+    turns = take_turns(spec, state, now)
+    if turns.actions:
+        return Decision(turns.phases, now, state.review_at, state.backlog, state.deadlines)
+    return _also_at(_run_tests(spec, state, now), turns.wake_at or NEVER)
 
 
 def _run_tests(spec: CheckSpec, state: State, now: datetime) -> Decision:
@@ -136,7 +144,7 @@ def _yielding(state: State) -> list[Delete]:
         for live in (state.live.values() if state.wanted else ())
         if live.task.holds_gpus
         and not (live.log_pod and live.log_pod.ended)
-        and any(name in state.wanted for name in live.task.nodes)
+        and any(name in state.wanted and name not in state.held for name in live.task.nodes)
     ]
 
 
@@ -233,8 +241,8 @@ def _finished(
     return status.replace(last_run=last_run)
 
 
-def _stop_tests(state: State) -> list[Delete]:
-    return [Delete(live.task) for live in state.live.values()]
+def _stop_tests(state: State) -> list[Action]:
+    return [*(Delete(live.task) for live in state.live.values()), *withdraw(state)]
 
 
 def invalid(state: State, problem: str, now: datetime, *, observes: bool = False) -> Decision:

@@ -15,7 +15,9 @@ from trainready.sim import SimError
 from trainready.sim.cluster.binaries import binaries, try_lock
 from trainready.sim.cluster.controlplane import START_SECONDS, ControlPlane
 from trainready.sim.cluster.credentials import write_private
+from trainready.sim.cluster.deadlines import Deadlines
 from trainready.sim.cluster.install import install, install_networks, operator_token
+from trainready.sim.cluster.job_queue import Training
 from trainready.sim.cluster.kubelet import Kubelets
 from trainready.sim.cluster.logs import Logs
 from trainready.sim.cluster.mpi_operator import MpiOperator
@@ -124,6 +126,7 @@ async def _run(fleet: Path, text: bytes, world: World, directory: Path, state: P
 
         kubelets = Kubelets(client, world, logs, Runtime(Launchers(state, children)))
         group.create_task(kubelets.run())
+        group.create_task(Deadlines(client, world, kubelets).run())
         if world.fleet.mpi_operator == "simulated":
             mpi_operator = MpiOperator(client, kubelets.pods, lambda: world.fleet, ("simulated", "simulated"))
             kubelets.listeners.append(mpi_operator.pod_changed)
@@ -131,6 +134,7 @@ async def _run(fleet: Path, text: bytes, world: World, directory: Path, state: P
         nodes = Nodes(client, world, logs.port)
         await nodes.sync()
         await _wait_for_training(world, kubelets)
+        group.create_task(Training(client, world, kubelets).run())
 
         kubectl = directory / "bin" / "kubectl"
         kubectl.unlink(missing_ok=True)

@@ -12,6 +12,7 @@ from pydantic.alias_generators import to_camel
 from trainready.sim import SimError
 from trainready.sim.hardware.parts import Profile
 from trainready.sim.hardware.profiles import GPUS, PROFILES
+from trainready.sim.jobs import Jobs
 
 EVERY = "*"
 RECOVERY_XID = 154
@@ -165,6 +166,7 @@ class Fleet(Pool):
     uplink_percent: float = Field(100, gt=0)
     seed: int = 1
     busy: tuple[str, ...] = ()
+    jobs: Jobs | None = None
     misaligned: tuple[str, ...] = ()
     not_ready: tuple[str, ...] = ()
     faults: tuple[Fault, ...] = ()
