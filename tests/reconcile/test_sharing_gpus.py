@@ -79,3 +79,10 @@ def test_another_tools_health_check_does_not_make_a_new_node_fit():
     cluster = Shared(4, minHealthy="100%")
     cluster.claim(other_tests={gpu(1): BURN_IN})
     assert cluster.wait(minutes=5).verdicts[gpu(1)] == "Unknown"
+
+
+def test_a_node_whose_job_has_ended_is_tested_once():
+    cluster = FakeCluster(2)
+    cluster.set_busy(gpu(0), gpu(1))
+    cluster.wait(minutes=5).set_busy()
+    assert sum(task.is_job for task in cluster.wait(minutes=5).created) == 1

@@ -76,7 +76,9 @@ def advance(report: ReportStatus, event: Event, now: datetime) -> ReportStatus:
         life = life.replace(state=state, since=now)
     if life is not report.lifecycle:
         report = report.replace(lifecycle=life, has_failed=report.has_failed or state is _S.FAILED)
-    awaits_a_pass = state in (_S.DUE, _S.RECOVERING) and report.backoff.retest_time is None
+    # These two come before the event that says whether a pass holds, and that may have just been earned.
+    settled = event not in (Event.CLEARED, Event.EXCUSED)
+    awaits_a_pass = settled and state in (_S.DUE, _S.RECOVERING) and report.backoff.retest_time is None
     owed = (report.deferred or awaits_a_pass) and state is not _S.PROBE_ONLY
     return report if owed == report.deferred else report.replace(deferred=owed)
 
