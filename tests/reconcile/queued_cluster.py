@@ -64,6 +64,7 @@ class QueuedCluster(TakesTurns, FakeCluster):
         self.seconds_of = lambda task, output: 60 if task.is_job else 10
         """How long a task takes once all of its pods have a node."""
         super().__init__(*arguments, **options)
+        self.fleet["nodes"] = max(self.fleet["nodes"], len(self.nodes))
         self.watchers.append(self._applied)
 
     def add_check(self, name, **spec):

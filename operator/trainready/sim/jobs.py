@@ -20,7 +20,7 @@ class Jobs(BaseModel, alias_generator=to_camel, extra="forbid", frozen=True, all
     seconds: tuple[Seconds, Seconds] = (30, 120)
     failing: float = Field(0, ge=0, le=1)
     """The share of jobs that fail, at some point of their duration."""
-    backfill: int = Field(8, ge=0, le=1000)
+    backfill: int = Field(3, ge=0, le=1000)
     """How many jobs behind the first may start ahead of it."""
 
     @model_validator(mode="after")

@@ -1,0 +1,135 @@
+"""What turns between jobs give and cost in a full cluster: the operator's own decisions, in virtual time.
+
+python -m benchmarks.turns
+"""
+
+import argparse
+import re
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from random import Random
+from statistics import mean, median
+
+from tests.reconcile.fake_cluster import KEYS, slow_nic
+from tests.reconcile.queued_cluster import QueuedCluster
+from tests.reconcile.turns.promises import TurnPromises
+from trainready.api.status import Stage
+
+HOUR, DAY = timedelta(hours=1), timedelta(days=1)
+MAX_AGE = DAY
+SAMPLE = timedelta(minutes=10)
+REPAIR = HOUR
+POD_START, HOST_PROBE_WINDOW, JOB_START, ONE_TRY = 10, 10, 30, 15
+"""Seconds. They are assumed, and a test's image is on the node."""
+_TRY_ENDS = re.compile(r"^\[(\S+) (\d+)\] exit", re.MULTILINE)
+_NODES = re.compile(r"gpu-[\d,gpu-]+")
+
+
+def seconds_of(task, output):
+    """How long a task takes. Tries that differ only in their nodes run side by side."""
+    if not task.is_job:
+        return POD_START + HOST_PROBE_WINDOW * (task.stage is Stage.HOST_PROBE)
+    return JOB_START + ONE_TRY * len({(_NODES.sub("", step), n) for step, n in _TRY_ENDS.findall(output)})
+
+
+@dataclass
+class Fault:
+    node: str
+    began: datetime
+    tainted: datetime | None = None
+
+
+class Week:
+    """A cluster that is full before the check is made, so that no node starts with a pass."""
+
+    def __init__(self, options, max_nodes="10%"):
+        spec = {"reserve": {"maxNodes": max_nodes}, "hostProbe": {"interval": options.interval}}
+        self.cluster = cluster = QueuedCluster(options.nodes, per_block=32, **spec)
+        cluster.seconds_of, cluster.operator_is_dead = seconds_of, True
+        sizes, hours = [1, options.nodes // 4], [3600, 12 * 3600]
+        cluster.fill(options.seed, nodes=sizes, seconds=hours, failing=options.failing, backfill=options.backfill)
+        cluster.wait(days=1).operator_is_dead = False
+        self.start, self.end = cluster.now, cluster.now + options.days * DAY
+        self.promises, self.covered, self.busy = TurnPromises(cluster), [], []
+        self.faults, self.wrong = [], set()
+
+    def run(self, nics=0, seed=0):
+        """`nics` turn slow at random times, after the first day and before the last, and are repaired."""
+        cluster, rng = self.cluster, Random(seed)
+        samples = range(DAY // SAMPLE, (self.end - self.start - MAX_AGE) // SAMPLE)
+        onsets = [self.start + SAMPLE * rng.choice(samples) for _ in range(nics)]
+        while cluster.now < self.end:
+            for _ in range(onsets.count(cluster.now)):
+                self._break(rng)
+            cluster.wait(seconds=SAMPLE.total_seconds())
+            self._repair()
+            del cluster.created[:]
+            if cluster.now >= self.start + DAY:
+                passes = (report.last_pass_time for report in cluster.reports.values())
+                self.covered.append(sum(bool(at) and cluster.now - at < MAX_AGE for at in passes) / len(cluster.nodes))
+                self.busy.append(sum(one.job.nodes for one in cluster.admitted if one.started) / len(cluster.nodes))
+        return self
+
+    def _fenced(self):
+        return self.cluster.taints().keys() | self.cluster.taints(KEYS.impaired).keys()
+
+    def _break(self, rng):
+        cluster = self.cluster
+        faults = cluster.fleet["faults"]
+        name = rng.choice(sorted(cluster.nodes.keys() - self._fenced() - {fault["node"] for fault in faults}))
+        cluster.set_faults(*faults, slow_nic(int(name[4:]), round(rng.uniform(0.3, 0.8), 2), rng.randrange(8)))
+        self.faults.append(Fault(name, cluster.now))
+
+    def _repair(self):
+        cluster, fenced = self.cluster, self._fenced()
+        self.wrong |= fenced - {fault.node for fault in self.faults}
+        for fault in self.faults:
+            if fault.tainted is None and fault.node in fenced:
+                fault.tainted = cluster.now
+            elif fault.tainted == cluster.now - REPAIR:
+                cluster.set_faults(*(one for one in cluster.fleet["faults"] if one["node"] != fault.node))
+
+    def _share(self, node_time):
+        return node_time / (self.end - self.start) / len(self.cluster.nodes)
+
+    def row(self, name):
+        jobs = [one for one in (*self.cluster.ended, *self.cluster.admitted) if one.since >= self.start]
+        lost = sum((((one.started or self.end) - one.since) * one.job.nodes for one in jobs), timedelta())
+        turns = [length for *_, length in self.promises.turns]
+        length = f"{median(turns).total_seconds():.0f} s ({max(turns).total_seconds():.0f} s)" if turns else ""
+        return (
+            f"| {name} | {mean(self.busy):.1%} | {mean(self.covered):.1%} ({min(self.covered):.0%}) "
+            f"| {self._share(lost):.2%} | {self._share(sum(turns, timedelta())):.2%} | {length} "
+            f"| {self.promises.most_held} |"
+        )
+
+    def detection(self, name):
+        waits = sorted((fault.tainted or datetime.max.replace(tzinfo=self.end.tzinfo)) - fault.began for fault in self.faults)
+        middle = f"{waits[len(waits) // 2] / HOUR:.1f} h" if waits[len(waits) // 2] < self.end - self.start else "never"
+        return f"| {name} | {sum(wait <= MAX_AGE for wait in waits)} of {len(waits)} | {middle} | {len(self.wrong)} |"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--nodes", type=int, default=256, help="a job has up to a quarter of them")
+    parser.add_argument("--days", type=int, default=7)
+    parser.add_argument("--nics", type=int, default=100, help="how many turn slow")
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--backfill", type=int, default=3, help="decides how busy the cluster is")
+    parser.add_argument("--failing", type=float, default=0.1, help="the share of jobs that fail")
+    parser.add_argument("--interval", default="12h", help="spec.hostProbe.interval")
+    parser.add_argument("--max-nodes", nargs="+", default=["10%", "0%"], help="values of spec.reserve.maxNodes")
+    parser.add_argument("--only", choices=["cost", "nics"])
+    options = parser.parse_args()
+    if options.only != "nics":
+        print("| `maxNodes` | Busy | With a pass (least) | Lost by jobs | Held | A turn (longest) | Most held |")
+        for share in options.max_nodes:
+            print(Week(options, share).run().row(share), flush=True)
+    if options.only != "cost":
+        print("| `maxNodes` | Tainted within `maxAge` | Median | Wrong taints |")
+        for share in options.max_nodes:
+            print(Week(options, share).run(options.nics, options.seed).detection(share), flush=True)
+
+
+if __name__ == "__main__":
+    main()
