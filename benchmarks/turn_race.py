@@ -86,7 +86,9 @@ def main() -> None:
                 for pinned in (False, True):
                     won = sum(contender(sim, options.nodes, pinned) for _ in range(options.rounds))
                     pods = "pinned" if pinned else "free"
-                    print(f"{contender.__name__}, {pods}: {won} of {options.nodes * options.rounds}", flush=True)
+                    print(
+                        f"{contender.__name__}, {pods}: {won} of {options.nodes * options.rounds}", flush=True
+                    )
         finally:
             sim.close()
 

@@ -47,7 +47,9 @@ class Week:
         self.cluster = cluster = QueuedCluster(options.nodes, per_block=32, **spec)
         cluster.seconds_of, cluster.operator_is_dead = seconds_of, True
         sizes, hours = [1, options.nodes // 4], [3600, 12 * 3600]
-        cluster.fill(options.seed, nodes=sizes, seconds=hours, failing=options.failing, backfill=options.backfill)
+        cluster.fill(
+            options.seed, nodes=sizes, seconds=hours, failing=options.failing, backfill=options.backfill
+        )
         cluster.wait(days=1).operator_is_dead = False
         self.start, self.end = cluster.now, cluster.now + options.days * DAY
         self.promises, self.covered, self.busy = TurnPromises(cluster), [], []
@@ -66,8 +68,12 @@ class Week:
             del cluster.created[:]
             if cluster.now >= self.start + DAY:
                 passes = (report.last_pass_time for report in cluster.reports.values())
-                self.covered.append(sum(bool(at) and cluster.now - at < MAX_AGE for at in passes) / len(cluster.nodes))
-                self.busy.append(sum(one.job.nodes for one in cluster.admitted if one.started) / len(cluster.nodes))
+                self.covered.append(
+                    sum(bool(at) and cluster.now - at < MAX_AGE for at in passes) / len(cluster.nodes)
+                )
+                self.busy.append(
+                    sum(one.job.nodes for one in cluster.admitted if one.started) / len(cluster.nodes)
+                )
         return self
 
     def _fenced(self):
@@ -77,7 +83,9 @@ class Week:
         cluster = self.cluster
         faults = cluster.fleet["faults"]
         name = rng.choice(sorted(cluster.nodes.keys() - self._fenced() - {fault["node"] for fault in faults}))
-        cluster.set_faults(*faults, slow_nic(int(name[4:]), round(rng.uniform(0.3, 0.8), 2), rng.randrange(8)))
+        cluster.set_faults(
+            *faults, slow_nic(int(name[4:]), round(rng.uniform(0.3, 0.8), 2), rng.randrange(8))
+        )
         self.faults.append(Fault(name, cluster.now))
 
     def _repair(self):
@@ -96,7 +104,9 @@ class Week:
         jobs = [one for one in (*self.cluster.ended, *self.cluster.admitted) if one.since >= self.start]
         lost = sum((((one.started or self.end) - one.since) * one.job.nodes for one in jobs), timedelta())
         turns = [length for *_, length in self.promises.turns]
-        length = f"{median(turns).total_seconds():.0f} s ({max(turns).total_seconds():.0f} s)" if turns else ""
+        length = (
+            f"{median(turns).total_seconds():.0f} s ({max(turns).total_seconds():.0f} s)" if turns else ""
+        )
         return (
             f"| {name} | {mean(self.busy):.1%} | {mean(self.covered):.1%} ({min(self.covered):.0%}) "
             f"| {self._share(lost):.2%} | {self._share(sum(turns, timedelta())):.2%} | {length} "
@@ -104,8 +114,15 @@ class Week:
         )
 
     def detection(self, name):
-        waits = sorted((fault.tainted or datetime.max.replace(tzinfo=self.end.tzinfo)) - fault.began for fault in self.faults)
-        middle = f"{waits[len(waits) // 2] / HOUR:.1f} h" if waits[len(waits) // 2] < self.end - self.start else "never"
+        waits = sorted(
+            (fault.tainted or datetime.max.replace(tzinfo=self.end.tzinfo)) - fault.began
+            for fault in self.faults
+        )
+        middle = (
+            f"{waits[len(waits) // 2] / HOUR:.1f} h"
+            if waits[len(waits) // 2] < self.end - self.start
+            else "never"
+        )
         return f"| {name} | {sum(wait <= MAX_AGE for wait in waits)} of {len(waits)} | {middle} | {len(self.wrong)} |"
 
 
@@ -118,11 +135,15 @@ def main() -> None:
     parser.add_argument("--backfill", type=int, default=3, help="decides how busy the cluster is")
     parser.add_argument("--failing", type=float, default=0.1, help="the share of jobs that fail")
     parser.add_argument("--interval", default="12h", help="spec.hostProbe.interval")
-    parser.add_argument("--max-nodes", nargs="+", default=["10%", "0%"], help="values of spec.reserve.maxNodes")
+    parser.add_argument(
+        "--max-nodes", nargs="+", default=["10%", "0%"], help="values of spec.reserve.maxNodes"
+    )
     parser.add_argument("--only", choices=["cost", "nics"])
     options = parser.parse_args()
     if options.only != "nics":
-        print("| `maxNodes` | Busy | With a pass (least) | Lost by jobs | Held | A turn (longest) | Most held |")
+        print(
+            "| `maxNodes` | Busy | With a pass (least) | Lost by jobs | Held | A turn (longest) | Most held |"
+        )
         for share in options.max_nodes:
             print(Week(options, share).run().row(share), flush=True)
     if options.only != "cost":

@@ -646,6 +646,21 @@ spec:
                 type: array
                 items:
                   type: string
+              turn:
+                description: The node's last turn between jobs.
+                type: object
+                required:
+                - time
+                properties:
+                  time:
+                    description: When it began. For a node that is out of service, this is when partners were last
+                      held for it.
+                    type: string
+                    format: date-time
+                  suspectedTime:
+                    description: When suspicion last held the node. It does so at most once in six hours.
+                    type: string
+                    format: date-time
               startFailures:
                 description: The probes whose container does not start. The node is not fit while there is one.
                 type: array
