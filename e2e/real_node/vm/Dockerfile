@@ -22,7 +22,7 @@ RUN tcc -Wall -Werror -shared -o /libnvidia-ml.so.1 /nvml.c
 FROM debian AS guest
 RUN apt-get update -qq \
     && apt-get install -qq -y busybox-static containerd containernetworking-plugins dropbear-bin iproute2 \
-        iptables kmod mount procps python3-grpcio runc
+        iptables kmod mount nftables procps python3-grpcio runc
 # Unpacked and not installed, since its scripts would look for this machine's disks.
 RUN cd /run && apt-get download -qq $(apt-cache depends linux-image-amd64 | sed -n 's/ *Depends: //p') \
     && dpkg -x linux-image-*.deb kernel && cp kernel/boot/vmlinuz-* /boot/vmlinuz \
