@@ -101,6 +101,21 @@ spec:
           annotations:
             summary: Check {{ $labels.check }} cannot measure {{ $value }} nodes.
             runbook_url: docs/reasons.md#notmeasured
+        - alert: TrainreadyWatchersDown
+          expr: max by (check) (trainready_findings{reason="WatcherDown"})
+          for: 30m
+          keep_firing_for: 5m
+          labels: {severity: warning}
+          annotations:
+            summary: Check {{ $labels.check }} has no watcher on {{ $value }} nodes, so it finds their faults late.
+            runbook_url: docs/reasons.md#watcherdown
+        - alert: TrainreadySlowDetection
+          expr: max by (check) (trainready_node_detection_seconds) > 60
+          keep_firing_for: 5m
+          labels: {severity: info}
+          annotations:
+            summary: Check {{ $labels.check }} took {{ $value }} seconds to act on what a watcher saw.
+            runbook_url: docs/watching.md#how-fast-it-is
         - alert: TrainreadyGateCheckMissing
           expr: max by (kind, name, check) (trainready_gate_check_missing) == 1
           for: 5m

@@ -122,3 +122,18 @@ tests:
           - {labels: '{alertname="TrainreadyNodesNotMeasured"}', value: 1}
           - {labels: '{alertname="TrainreadyGateCheckMissing"}', value: 1}
           - {labels: '{alertname="TrainreadyGateOverridden"}', value: 1}
+
+  - name: watchers that stay down, and a fault that was slow to arrive
+    interval: 1m
+    input_series:
+      - {series: 'trainready_leader', values: 1x40}
+      - {series: 'trainready_findings{check="c",reason="WatcherDown",severity="Warning",scope="Node"}', values: 2x40}
+      - {series: 'trainready_node_detection_seconds{check="c",node="a"}', values: 5x40}
+      - {series: 'trainready_node_detection_seconds{check="c",node="b"}', values: _x20 90x20}
+    promql_expr_test:
+      - {expr: 'ALERTS{alertstate="firing"}', eval_time: 15m, exp_samples: []}
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 35m
+        exp_samples:
+          - {labels: '{alertname="TrainreadyWatchersDown"}', value: 1}
+          - {labels: '{alertname="TrainreadySlowDetection"}', value: 1}
