@@ -375,15 +375,16 @@ spec:
                 x-kubernetes-validations:
                 - message: has an unknown reason; the manual's reasons.md lists them
                   rule: self.all(reason, reason in ['GPUMissing', 'GPUHardwareError', 'GPUApplicationError', 'GPUThrottled',
-                    'NVLinkDown', 'NVLinkErrors', 'NodeBandwidthLow', 'PCIeDegraded', 'NICMissing', 'LinkDown',
-                    'LinkSpeedLow', 'LinkErrors', 'DCQCNOff', 'NICConfigDiffers', 'Miscabled', 'RDMANotRequested',
-                    'NetworkCountMismatch', 'ReferenceMissing', 'MemlockLimited', 'ShmTooSmall', 'NICsUnused', 'RDMADevicesMissing',
-                    'GIDNotRoCEv2', 'NICMisaligned', 'TopologyPolicyMismatch', 'SocketFallback', 'GDROff', 'ACSEnabled',
-                    'IOMMUTranslating', 'BusBandwidthLow', 'RDMABandwidthLow', 'NCCLFailed', 'BandwidthDrift', 'FewChannels',
-                    'FloorGuessed', 'UplinkSlow', 'RailSlow', 'RailDown', 'PauseStorm', 'Congestion', 'ECMPImbalance',
-                    'SharedFault', 'MPIOperatorMissing', 'TaintNotTolerated', 'NodeNotMarked', 'RecurringFailures',
-                    'WatcherDown', 'NotMeasured', 'CommunicationBound', 'DataStarved', 'MemoryBound', 'LaunchBound',
-                    'TensorCoresIdle', 'SlowRank', 'StepTimeDrift', 'MFUDrop', 'CollectiveTimeout', 'PlacementPoor'])
+                    'NVLinkDown', 'NVLinkErrors', 'NVSwitchErrors', 'NodeBandwidthLow', 'PCIeDegraded', 'NICMissing',
+                    'NICHardwareError', 'LinkDown', 'LinkSpeedLow', 'LinkErrors', 'DCQCNOff', 'NICConfigDiffers',
+                    'Miscabled', 'RDMANotRequested', 'NetworkCountMismatch', 'ReferenceMissing', 'MemlockLimited',
+                    'ShmTooSmall', 'NICsUnused', 'RDMADevicesMissing', 'GIDNotRoCEv2', 'NICMisaligned', 'TopologyPolicyMismatch',
+                    'SocketFallback', 'GDROff', 'ACSEnabled', 'IOMMUTranslating', 'BusBandwidthLow', 'RDMABandwidthLow',
+                    'NCCLFailed', 'BandwidthDrift', 'FewChannels', 'FloorGuessed', 'UplinkSlow', 'RailSlow', 'RailDown',
+                    'PauseStorm', 'Congestion', 'ECMPImbalance', 'SharedFault', 'MPIOperatorMissing', 'TaintNotTolerated',
+                    'NodeNotMarked', 'RecurringFailures', 'WatcherDown', 'NotMeasured', 'CommunicationBound', 'DataStarved',
+                    'MemoryBound', 'LaunchBound', 'TensorCoresIdle', 'SlowRank', 'StepTimeDrift', 'MFUDrop', 'CollectiveTimeout',
+                    'PlacementPoor'])
                 additionalProperties:
                   type: string
                   enum:

@@ -67,7 +67,8 @@ def test_the_text_gives_cause_evidence_fix_and_verdict_in_order(tmp_path):
     assert lines[0] == "Most likely cause: LinkSpeedLow (Failure, Node)"
     assert lines[2] == f"Evidence: {tmp_path}/ib.txt:63: Rate: 100"
     assert lines[3].startswith("Fix: ")
-    assert lines[5] == "Verdict: infrastructure problem"
+    assert lines[4] == "Action: Inspect"
+    assert lines[6] == "Verdict: infrastructure problem"
 
 
 def test_a_copy_of_sysfs_is_one_output(tmp_path):

@@ -54,6 +54,7 @@ def test_only_these_reasons_take_a_machine_away():
         "NVLinkDown",
         "NVLinkErrors",
         "NICMissing",
+        "NICHardwareError",
         "RecurringFailures",
     }
 

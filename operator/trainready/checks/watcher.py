@@ -13,7 +13,8 @@ from trainready.checks.host import assess_thresholds
 from trainready.checks.host_facts import with_switch_faults
 from trainready.checks.pool import Pool
 from trainready.facts.host import HostFacts
-from trainready.facts.packed import unpack
+from trainready.facts.logged import with_faults_of
+from trainready.facts.packed import pack, unpack
 from trainready.facts.watch import WatchFacts
 from trainready.findings import Assessment, Reason
 from trainready.rules.host import carry_over
@@ -24,6 +25,7 @@ HARD_FAULTS = frozenset(
         Reason.GPU_MISSING,
         Reason.GPU_HARDWARE_ERROR,
         Reason.NIC_MISSING,
+        Reason.NIC_HARDWARE_ERROR,
         Reason.LINK_DOWN,
         Reason.LINK_SPEED_LOW,
     }
@@ -71,6 +73,15 @@ def _news(facts: WatchFacts, probed: HostFacts) -> HostFacts:
     host = carry_over(facts.host, probed)
     weighed = probed.uptime_seconds or 0
     return host.replace(xids=tuple(xid for xid in facts.host.xids or () if (xid.seconds or 0) > weighed))
+
+
+def with_its_log(report: ReportStatus, facts: WatchFacts) -> ReportStatus:
+    """The report with the faults that the watcher saw logged. The log may lose them before a probe looks."""
+    probed = unpack(HostFacts, report.evidence.host)
+    if probed is None or probed.boot_id != facts.host.boot_id:
+        return report
+    both = with_faults_of(probed, facts.host)
+    return report if both == probed else report.replace(evidence=report.evidence.replace(host=pack(both)))
 
 
 def _counts_from(report: ReportStatus) -> float:

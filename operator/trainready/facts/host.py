@@ -7,7 +7,8 @@ from pydantic import Field
 from trainready.facts.bounded import MAX_GPUS, MAX_NICS, Amount, Count, Counters, Line, Name, NumaNodes
 from trainready.facts.cables import MAX_CABLES, Cable
 from trainready.facts.gpu.xid import Xid
-from trainready.facts.pci import Device
+from trainready.facts.nic_events import MAX_NIC_EVENTS, NicEvent
+from trainready.facts.pci import Device, card_of
 from trainready.findings import Model
 
 MAX_XIDS = 16
@@ -120,6 +121,14 @@ class Nic(Device):
         """The links over which its bond spreads queue pairs."""
         return self.links_up or 1 if self.bond not in (None, ACTIVE_BACKUP) else 1
 
+    def has_function(self, address: str) -> bool:
+        """Whether the PCI function is its own, or a plane's or bond member's. Virtual ones follow those."""
+        card, _, number = address.partition(".")
+        wired = sum(link.interface is not None for link in self.links)
+        return address == self.address or (
+            card == card_of(self.address or "") and number in map(str, range(wired))
+        )
+
     @property
     def key(self) -> str:
         """Identifies the port across probes and like nodes. Names shift when a card goes missing."""
@@ -187,6 +196,8 @@ class HostFacts(Model):
     partial: bool = False
     """A read failed that is needed to tell compute NICs from the others."""
     xids: tuple[Xid, ...] | None = Field(default=None, max_length=MAX_XIDS)
+    nic_events: tuple[NicEvent, ...] = Field(default=(), max_length=MAX_NIC_EVENTS)
+    """From the kernel log, which was read unless `xids` is None."""
     cables: tuple[Cable, ...] | None = Field(default=None, max_length=MAX_CABLES)
     """The ports that were asked for their neighbour. None if the probe was not to ask any."""
     kubelet: Kubelet | None = None

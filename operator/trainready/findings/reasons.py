@@ -115,6 +115,11 @@ class Reason(OpenEnum):
         "baseboard serviced.",
         RepairAction.REBOOT,
     )
+    NVSWITCH_ERRORS = "NVSwitchErrors", Defaults(
+        Area.GPUS, Scope.NODE, Severity.INFO,
+        "None is needed. If they keep coming and jobs slow down, read Fabric Manager's log and check the "
+        "node's cooling."
+    )
     NODE_BANDWIDTH_LOW = "NodeBandwidthLow", _failure(
         Area.GPUS, Scope.NODE,
         "Check Fabric Manager, `nvidia-smi nvlink -s` and GPU clocks, then run `dcgmi diag -r 3`."
@@ -128,6 +133,12 @@ class Reason(OpenEnum):
         Area.LINKS, Scope.NODE,
         "Look for the NIC in `lspci` and for driver errors in `dmesg`. Power-cycle the node, then reseat "
         "or replace the card.",
+        RepairAction.REBOOT,
+    )
+    NIC_HARDWARE_ERROR = "NICHardwareError", _failure(
+        Area.LINKS, Scope.NODE,
+        "Drain and reboot the node. If the error returns, update the NIC's firmware or have the card "
+        "replaced; `dmesg | grep mlx5_core` has the details.",
         RepairAction.REBOOT,
     )
     LINK_DOWN = "LinkDown", _failure(

@@ -5,12 +5,12 @@ from typing import Any
 
 from trainready.facts.bounded import MAX_GPUS, MAX_NICS
 from trainready.facts.cables import Asked
-from trainready.facts.gpu.xid import Xid, condense, parse_xid
-from trainready.facts.host import MAX_XIDS, Gpu, HostFacts, Nic
+from trainready.facts.host import Gpu, HostFacts, Nic
 from trainready.probe import nvml
 from trainready.probe.counters import read_counters
 from trainready.probe.files import Files, rises
 from trainready.probe.identity import gpu_uuid, identified, machine_serial
+from trainready.probe.kernel_log import read_kernel_log
 from trainready.probe.kubelet import read_kubelet
 from trainready.probe.machine import Machine
 from trainready.probe.neighbors import Discovery
@@ -19,9 +19,6 @@ from trainready.probe.podresources import read_pods
 from trainready.probe.rdma import read_nics
 from trainready.probe.traffic import carried, read_bytes
 from trainready.probe.virtual import is_virtual
-
-# Priorities below 8 are the kernel's own. A process that writes to /dev/kmsg cannot use them.
-_KERNEL_RECORD = re.compile(r"[0-7],\d+,(\d{1,17}),[^;]*;(.*)")
 
 
 def probe_host(
@@ -70,6 +67,7 @@ def probe_host(
     unseen = [a for a in scan.nics if a not in seen and not host.resolve(f"{DEVICES}/{a}/physfn")]
     uptime = proc.match("/proc/uptime", r"^(\d{1,11}(?:\.\d+)?) ")
     numa_nodes = [n for n in host.names("/sys/devices/system/node") or () if re.fullmatch(r"node\d+", n)]
+    xids, nic_events = read_kernel_log(machine, nics)
     return HostFacts(
         probe="host",
         boot_id=boot_id,
@@ -87,7 +85,8 @@ def probe_host(
         omitted_nics=omitted,
         data_direct=scan.data_direct,
         partial=not all_gpus or omitted > 0 or not all(d.parents for d in (*gpus, *nics)),
-        xids=_xids(machine),
+        xids=xids,
+        nic_events=nic_events,
         cables=cables,
         kubelet=read_kubelet(host, kubelet_root),
         pods=read_pods(machine, f"{root}{kubelet_root}/pod-resources/kubelet.sock", root),
@@ -126,20 +125,3 @@ def _over_window(start: dict[str, Any], end: dict[str, Any]) -> dict[str, Any]:
         if start.get(lasting) is not None:
             merged[lasting] &= start[lasting]
     return merged | {"risen": rises(start.get("counters", {}), end.get("counters", {}))}
-
-
-def worth_keeping(record: bytes) -> bytes | None:
-    """What kind of message a record of the kernel log is, if it is one that the facts would show."""
-    match = _KERNEL_RECORD.match(record.decode(errors="replace")) if b"Xid" in record else None
-    xid = parse_xid(match[2]) if match else None
-    return f"{xid.code} {xid.address}".encode() if xid and (xid.hardware or xid.announces_action) else None
-
-
-def _xids(machine: Machine) -> tuple[Xid, ...] | None:
-    try:
-        log = machine.kernel_log().decode(errors="replace")
-    except OSError:
-        return None
-    records = [record for line in log.split("\n") if (record := _KERNEL_RECORD.match(line))]
-    xids = [parse_xid(record[2], int(record[1]) / 1e6) for record in records if "Xid" in record[2]]
-    return condense([xid for xid in xids if xid], MAX_XIDS) if log else None

@@ -4,19 +4,21 @@ from collections.abc import Iterator
 
 from trainready.api.spec import Thresholds
 from trainready.facts.bounded import MAX_NICS
-from trainready.facts.gpu.xid import condense
-from trainready.facts.host import MAX_XIDS, HostFacts
+from trainready.facts.host import HostFacts
 from trainready.facts.identity import with_known_parts
+from trainready.facts.logged import with_earlier_events
 from trainready.findings import Assessment, Finding, Reason, Scope, Severity, finding
 from trainready.rules.baseline import Baseline, place
 from trainready.rules.common import judged, listed, note
-from trainready.rules.gpu.health import assess_gpus, hardware_xids, rebooted
+from trainready.rules.gpu.health import assess_gpus, rebooted
 from trainready.rules.network.counters import assess_counters, between, window
 from trainready.rules.network.links import assess_links
+from trainready.rules.network.nic_firmware import assess_nic_events
 from trainready.rules.network.rails import Shape
 
 _EXPLAINED_BY = {
-    Reason.LINK_ERRORS: (Reason.LINK_DOWN, Reason.LINK_SPEED_LOW),
+    Reason.LINK_DOWN: (Reason.NIC_HARDWARE_ERROR,),
+    Reason.LINK_ERRORS: (Reason.NIC_HARDWARE_ERROR, Reason.LINK_DOWN, Reason.LINK_SPEED_LOW),
     Reason.NVLINK_ERRORS: (Reason.GPU_MISSING, Reason.GPU_HARDWARE_ERROR, Reason.NVLINK_DOWN),
     Reason.CONGESTION: (Reason.DCQCN_OFF, Reason.LINK_SPEED_LOW, Reason.PCIE_DEGRADED),
 }
@@ -30,6 +32,7 @@ def assess_host(
     spans = [span for span in (window(host), earlier and between(earlier, host, load=False)) if span]
     total = (
         assess_gpus(host, earlier, baseline)
+        | assess_nic_events(host, shape)
         | assess_links(host, shape, baseline, thresholds)
         | assess_counters(host, shape, baseline, spans)
         | judged(
@@ -52,23 +55,20 @@ def assess_load(before: HostFacts, after: HostFacts, baseline: Baseline) -> Asse
 
 
 def carry_over(host: HostFacts, earlier: HostFacts | None) -> HostFacts:
-    """Keep what a probe cannot see again: devices that have gone, and XIDs that the log has forgotten."""
+    """Keep what a probe cannot see again: devices that have gone, and faults that the log has forgotten."""
     if earlier is None:
-        return host
+        return with_earlier_events(host, None)
     gpus, nics = max(earlier.most_gpus, len(earlier.gpus)), max(earlier.most_nics, len(earlier.nics or ()))
     host = host.replace(
         most_gpus=gpus * (gpus > len(host.gpus)), most_nics=nics * (nics > len(host.nics or ()))
     )
     host = with_known_parts(host, earlier)
-    if not hardware_xids(earlier) or rebooted(host, earlier):
-        return host
-    xids = condense([*hardware_xids(earlier), *(host.xids or ())], MAX_XIDS)
-    return host.replace(xids=xids, boot_id=host.boot_id or earlier.boot_id)
+    return with_earlier_events(host, None if rebooted(host, earlier) else earlier)
 
 
 def _explained(symptom: Finding, findings: tuple[Finding, ...]) -> bool:
     causes = _EXPLAINED_BY.get(symptom.reason, ())
-    anywhere = symptom.reason is not Reason.LINK_ERRORS
+    anywhere = symptom.reason not in (Reason.LINK_DOWN, Reason.LINK_ERRORS)
     # A low rate that like nodes share may be by design, and so explains nothing.
     faults = (found for found in findings if found.fails or found.reason is not Reason.LINK_SPEED_LOW)
     return any(cause.reason in causes and (anywhere or cause.rail == symptom.rail) for cause in faults)

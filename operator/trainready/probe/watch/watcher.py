@@ -5,11 +5,13 @@ from random import Random
 from typing import cast
 
 from trainready.facts.host import HostFacts, Nic
+from trainready.facts.logged import hardware_events
 from trainready.facts.watch import Rise, WatchFacts
 from trainready.probe.bonds import NET
 from trainready.probe.counters import read_counters
 from trainready.probe.files import Files
-from trainready.probe.host import probe_host, worth_keeping
+from trainready.probe.host import probe_host
+from trainready.probe.kernel_log import worth_keeping
 from trainready.probe.machine import Machine
 from trainready.probe.pci import DEVICES
 from trainready.probe.rdma import CLASS
@@ -118,9 +120,7 @@ def _parts(host: HostFacts, rises: list[Rise]) -> dict[str, object]:
     parts: dict[str, object] = {f"gpu {gpu.address}": True for gpu in host.gpus}
     for nic in host.nics or ():
         parts[f"link {nic.key}"] = nic.up, nic.up and nic.gbps, nic.links_up
-    for xid in host.xids or ():
-        if xid.hardware or xid.announces_action:
-            parts[f"event {xid.code} {xid.address}"] = xid.seconds
+    parts |= {f"event {name}": seconds for name, seconds in hardware_events(host).items()}
     return parts | {f"event {rise.nic} {rise.counter}": rise.time for rise in rises}
 
 

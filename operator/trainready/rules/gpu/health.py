@@ -1,6 +1,7 @@
 """GPUs and their NVLinks."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from trainready.facts.catalog import SMALLEST_BASEBOARD, find_gpu, is_card
 from trainready.facts.gpu import clocks
@@ -19,7 +20,7 @@ from trainready.findings import (
 from trainready.rules.baseline import Baseline
 from trainready.rules.common import amounts, counted, judged, listed
 
-APPLICATION_XID_SECONDS = 24 * 3600
+RECENT_XID_SECONDS = 24 * 3600
 _SLOWDOWNS = {
     clocks.POWER_BRAKE: "power brake",
     clocks.HARDWARE_THERMAL: "hardware thermal slowdown",
@@ -29,7 +30,7 @@ _FIXES = {
     RepairAction.RESET_GPU: "Drain the node, and reset the GPU with `nvidia-smi -r` or reboot. If the error "
     "returns, run `dcgmi diag -r 3` and have the GPU replaced.",
     RepairAction.REBOOT: REASONS[Reason.GPU_HARDWARE_ERROR].fix,
-    RepairAction.INSPECT: "Drain the node, and have the GPU's power cables and its seating checked.",
+    RepairAction.INSPECT: "Drain the node, and have its GPUs' power cables, seating and cooling checked.",
     RepairAction.REPLACE: "Have the GPU replaced: no reset clears a failed row remapping. Attach the "
     "output of `nvidia-smi -q -d ROW_REMAPPER` to the ticket.",
 }
@@ -50,7 +51,7 @@ def gpu_name(host: HostFacts, baseline: Baseline, address: str | None, gpu: Gpu 
 def assess_gpus(host: HostFacts, earlier: HostFacts | None, baseline: Baseline) -> Assessment:
     """The GPUs' faults. A GPU that has gone explains its XID and its neighbours' NVLinks."""
     presence = _presence(host, baseline)
-    rest = _throttling(host, baseline) | _application_errors(host, baseline)
+    rest = _throttling(host, baseline) | _application_errors(host, baseline) | _nvswitch_notes(host)
     if presence.findings:
         return presence | rest
     hardware = _hardware_errors(host, earlier, baseline)
@@ -89,44 +90,61 @@ def _presence(host: HostFacts, baseline: Baseline) -> Assessment:
     message = f"{present} of {expected} GPUs are present"
     message += f"; {listed(gone)} cannot be reached" if gone else ""
     message += "".join(f". The kernel logged {xid}" for xid in hardware_xids(host)[:1])
+    action = prevailing([RepairAction.REBOOT, *(symptom.action for symptom in _symptoms(host, baseline))])
     missing = finding(
         Reason.GPU_MISSING,
         f"{message}.",
         device=gone[0] if gone else None,
+        action=action,
+        fix=REASONS[Reason.GPU_MISSING].fix if action is RepairAction.REBOOT else _FIXES[action],
         **amounts(present, expected, "GPU"),
     )
     return Assessment((missing,))
 
 
-def _symptoms(host: HostFacts, baseline: Baseline) -> Iterator[tuple[str, str, RepairAction]]:
-    """Each sign of a hardware error: the GPU's name, what was seen, and what ends it."""
+class _Symptom(NamedTuple):
+    part: str
+    text: str
+    action: RepairAction
+    of_the_node: bool = False
+    """It is an NVSwitch's, or a request for a reboot, which the driver makes for every GPU at once."""
+
+
+def _symptoms(host: HostFacts, baseline: Baseline) -> Iterator[_Symptom]:
     xids = hardware_xids(host)
-    for xid in [xid for xid in xids if not xid.nvswitch] or xids[:1]:
-        yield gpu_name(host, baseline, xid.address), str(xid), xid.repair
+    for xid in xids:
+        of_the_node = xid.nvswitch or (xid.announces_action and xid.repair is RepairAction.REBOOT)
+        yield _Symptom(gpu_name(host, baseline, xid.address), str(xid), xid.repair, of_the_node)
     for gpu in host.gpus:
         name, asked = gpu_name(host, baseline, gpu.address, gpu), gpu.recovery_action
-        if gpu.uncorrected_ecc:
-            yield name, counted(gpu.uncorrected_ecc, "uncorrectable ECC error"), RepairAction.RESET_GPU
+        if errors := gpu.uncorrected_ecc:
+            yield _Symptom(name, counted(errors, "uncorrectable ECC error"), RepairAction.RESET_GPU)
         if gpu.remap_failed:
             # The flag is kept in the GPU's own memory, and is NVIDIA's criterion for returning it.
-            yield name, "a failed row remapping", RepairAction.REPLACE
+            yield _Symptom(name, "a failed row remapping", RepairAction.REPLACE)
         if gpu.remap_pending:
-            yield name, "a row remapping that awaits a reset", RepairAction.RESET_GPU
+            yield _Symptom(name, "a row remapping that awaits a reset", RepairAction.RESET_GPU)
         if asked in RESETS and not any(x.action == asked and x.address == gpu.address for x in xids):
-            yield name, f"the need for {RESETS[asked]}", asked_by_driver(asked)
+            action = asked_by_driver(asked)
+            yield _Symptom(name, f"the need for {RESETS[asked]}", action, action is RepairAction.REBOOT)
+
+
+def _hardware_findings(symptoms: list[_Symptom]) -> Iterator[Finding]:
+    """One finding for each GPU with a fault of its own. What the whole node shows adds to their action."""
+    parts = [one.part for one in symptoms if not one.of_the_node] or [one.part for one in symptoms[:1]]
+    for part in dict.fromkeys(parts):
+        texts = list(dict.fromkeys(one.text for one in symptoms if one.part == part))
+        action = prevailing(one.action for one in symptoms if one.part == part or one.of_the_node)
+        name = f"The NVSwitch at {part}" if texts[0].startswith("SXID") else part
+        details = {"device": part, "observed": texts[0], "action": action, "fix": _FIXES[action]}
+        yield finding(Reason.GPU_HARDWARE_ERROR, f"{name} reports {listed(texts)}.", **details)
 
 
 def _hardware_errors(host: HostFacts, earlier: HostFacts | None, baseline: Baseline) -> Assessment:
-    symptoms: dict[str, dict[str, RepairAction]] = {}
-    for name, text, action in _symptoms(host, baseline):
-        symptoms.setdefault(name, {})[text] = action
-    findings = []
-    for name, seen in symptoms.items():
-        texts, action = list(seen), prevailing(seen.values())
-        details = {"device": name, "observed": texts[0], "action": action, "fix": _FIXES[action]}
-        findings.append(finding(Reason.GPU_HARDWARE_ERROR, f"{name} reports {listed(texts)}.", **details))
-    # The driver takes a recovery action back by itself. Any other XID lasts until a reboot.
-    lasting = [xid for xid in hardware_xids(earlier) if not xid.announces_action]
+    findings = _hardware_findings(list(_symptoms(host, baseline)))
+    # The driver takes a recovery action back by itself. Any other XID lasts until a reset or a reboot.
+    ended = {xid.kind for xid in host.xids or () if xid.ended}
+    lasting = [xid for xid in hardware_xids(earlier) if not xid.announces_action and xid.kind not in ended]
     remembered = earlier is not None and lasting and not rebooted(host, earlier)
     # Where the probe never has NVML, the log is all that can have found a fault, and all that can clear it.
     log_only = earlier is not None and host.nvml == earlier.nvml == "absent"
@@ -134,9 +152,23 @@ def _hardware_errors(host: HostFacts, earlier: HostFacts | None, baseline: Basel
     return judged(Reason.GPU_HARDWARE_ERROR, findings, complete=complete)
 
 
+def _recent_xids(host: HostFacts) -> list[Xid]:
+    since = (host.uptime_seconds or 0) - RECENT_XID_SECONDS
+    return [xid for xid in host.xids or () if xid.seconds is None or xid.seconds >= since]
+
+
+def _nvswitch_notes(host: HostFacts) -> Assessment:
+    """SXIDs that are not fatal. NVIDIA gives them for information, and a job that is killed causes some."""
+    findings = []
+    if not hardware_xids(host) and (recent := [xid for xid in _recent_xids(host) if xid.nvswitch]):
+        texts, first = list(dict.fromkeys(map(str, recent))), recent[0].address
+        message = f"The kernel logged {listed(texts)}, and did not call that fatal."
+        findings.append(finding(Reason.NVSWITCH_ERRORS, message, device=first, observed=texts[0]))
+    return judged(Reason.NVSWITCH_ERRORS, findings, complete=host.xids is not None)
+
+
 def _application_errors(host: HostFacts, baseline: Baseline) -> Assessment:
-    since = (host.uptime_seconds or 0) - APPLICATION_XID_SECONDS
-    recent = [x for x in host.xids or () if x.application and (x.seconds is None or x.seconds >= since)]
+    recent = [xid for xid in _recent_xids(host) if xid.application]
     findings = []
     # A hardware fault makes the jobs on it fail in their own ways.
     if recent and not hardware_xids(host):

@@ -9,6 +9,7 @@ from trainready.facts.catalog import find_gpu, is_card
 from trainready.facts.files import Hints
 from trainready.facts.gpu.xid import condense
 from trainready.facts.host import MAX_XIDS, Gpu, HostFacts
+from trainready.facts.pci import card_of
 from trainready.findings import Finding, Reason, RepairAction, Severity, finding
 from trainready.rules.baseline import Baseline, learn
 from trainready.rules.cited import Cited, cited, suspicion
@@ -17,13 +18,14 @@ from trainready.rules.gpu.health import assess_gpus, gpu_name
 from trainready.rules.gpu.matrix import assess_matrix
 from trainready.rules.machines import Machine, evidence
 from trainready.rules.network.links import assess_links
+from trainready.rules.network.nic_firmware import firmware_failure
 from trainready.rules.network.ports import shape_of
 from trainready.rules.network.rails import Shape, commonest
 
 
 def judge_gpus(machines: Sequence[Machine], hints: Hints) -> Iterator[Cited]:
     for machine in machines:
-        for found in (*_gpus(machine), *_pci(machine), *_matrices(machine, hints)):
+        for found in (*_gpus(machine), *_nic_firmware(machine), *_pci(machine), *_matrices(machine, hints)):
             yield replace(found, finding=found.finding.replace(node=machine.node))
 
 
@@ -63,6 +65,15 @@ def _gpus(machine: Machine) -> Iterator[Cited]:
     addresses = {f"GPU{gpu.index}": gpu.address for gpu in host.gpus}
     for found in findings:
         yield cited(found, *evidence(used, found.reason, found.device, addresses.get(found.device or "")))
+
+
+def _nic_firmware(machine: Machine) -> Iterator[Cited]:
+    """One finding for each card, since all of its functions report the same firmware."""
+    for log in machine.of("dmesg"):
+        cards = {card_of(event.address): event.address for event in reversed(log.nic_events) if event.fault}
+        for card, address in sorted(cards.items()):
+            if found := firmware_failure(address, [e for e in log.nic_events if card_of(e.address) == card]):
+                yield cited(found, *evidence([log], found.reason, address))
 
 
 def _idle_link(name: str, gpu: Gpu) -> Finding:

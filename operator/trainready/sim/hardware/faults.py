@@ -19,6 +19,7 @@ class Hardware:
     leaves: tuple[int, ...]
     """For each rail, the rail whose leaf switch its NIC is cabled to."""
     nvlink_factor: float = 1
+    sxids: tuple[Fault, ...] = ()
     verbs: bool = True
     gdr: bool = True
     acs: bool = False
@@ -96,6 +97,12 @@ def _apply(hardware: Hardware, fault: Fault) -> Hardware:
             earlier = [code for g in hardware.gpus if g.index == index for code in g.xids]
             asked = {"recovery_action": fault.action} if fault.code == RECOVERY_XID else {}
             return gpu(xids=(*earlier, fault.code), **asked)
+        case "gpu-off-bus":
+            return gpu(off_bus=True)
+        case "sxid":
+            return replace(hardware, sxids=(*hardware.sxids, fault))
+        case "nic-firmware":
+            return nics(firmware_error=fault.error, recovered=fault.recovered)
         case "recovery-action":
             return gpu(recovery_action=fault.action)
         case "gpu-needs-reset":

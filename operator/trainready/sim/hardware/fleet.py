@@ -21,6 +21,9 @@ RECOVERY_XID = 154
 KINDS = {
     "gpu-missing": "node gpu",
     "xid": "node gpu code action",
+    "gpu-off-bus": "node gpu",
+    "sxid": "node code fatal",
+    "nic-firmware": "node rail error recovered",
     "recovery-action": "node gpu action",
     "gpu-needs-reset": "node gpu",
     "runtime-fails": "node",
@@ -81,6 +84,9 @@ class Fault(_Model):
     scope: Literal["container", "pod"] = "container"
     cpu_policy: Literal["none", "static"] = "static"
     load_only: bool = False
+    fatal: bool = True
+    error: Literal["timeout", "heartbeat", "fatal", "heat"] = "heartbeat"
+    recovered: bool = False
 
     @field_validator("block", mode="before")
     @classmethod
@@ -128,6 +134,7 @@ class Pool(_Model):
 class Override(_Model):
     reboots: Count = 0
     gpu_resets: Count = 0
+    log_wraps: Count = 0
     swapped_gpus: tuple[Annotated[int, Field(ge=0, lt=GPUS)], ...] = ()
     replacements: Count = 0
     driver: str = Field("570.148.08", pattern=r"^\d+(\.\d+)+$")
@@ -270,7 +277,8 @@ def misfit(fault: Fault, profile: Profile) -> str | None:
         return f"{name} has no plane or bond member {fault.plane}; {have}"
     needs = (
         (("dcqcn-off", "gid-missing", "pause-storm"), "RoCE", profile.link == "Ethernet"),
-        (("nvlink-down", "nvlink-errors", "nvlink-slow"), "NVLink", profile.nvlinked),
+        (("nvlink-down", "nvlink-errors", "nvlink-slow", "sxid"), "NVLink", profile.nvlinked),
+        (("nic-firmware",), "an mlx5 NIC", profile.link != "Unknown"),
         (("miscabled",), "a second rail", len(profile.rails) > 1),
         (("nic-far",), "a second NUMA node", profile.numa_nodes > 1),
         (("acs-on",), "a PCIe switch", profile.virtual or bool(profile.rails[0].slot.switch)),

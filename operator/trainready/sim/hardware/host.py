@@ -10,6 +10,7 @@ from trainready.sim.hardware.admission import Grant
 from trainready.sim.hardware.admitted import AdmittedContainer
 from trainready.sim.hardware.faults import Hardware, build
 from trainready.sim.hardware.fleet import Fleet, Member, Override
+from trainready.sim.hardware.kernel_log import KernelLog, logged_faults
 from trainready.sim.hardware.parts import Gpu, Nic
 from trainready.sim.hardware.traffic import carried
 
@@ -39,10 +40,9 @@ class Host:
         self._rises: dict[tuple[str, str], float] = {}
         self._skipped = 0.0
         self._started = time.time()
-        self.xid_times: dict[tuple[int, int], float] = {}
-        """The uptime at which each GPU logged each XID."""
         self._configure(member, fleet)
-        self._log_xids()
+        self.log = KernelLog(self.override.driver)
+        self.log.follow(self.hardware, self.uptime)
         self._count_flaps(build(member.profile))
 
     def _configure(self, member: Member, fleet: Fleet) -> None:
@@ -54,18 +54,20 @@ class Host:
         self.ready = self.name not in fleet.not_ready
 
     def update(self, member: Member, fleet: Fleet) -> None:
-        """Follow an edited fleet file. Removing an XID counts as a reboot, unless the GPUs were reset."""
-        xids, was, hardware = self._xids(), self.override, self.hardware
+        """Follow an edited fleet file. Removing a logged fault is a reboot, unless the GPUs were reset."""
+        logged, was, hardware = logged_faults(self.hardware), self.override, self.hardware
         self._configure(member, fleet)
         self._count_flaps(hardware)
         now = self.override
         serviced = now.swapped_gpus != was.swapped_gpus or now.replacements != was.replacements
-        cleared = xids - self._xids() and now.gpu_resets == was.gpu_resets
+        cleared = logged - logged_faults(self.hardware) and now.gpu_resets == was.gpu_resets
         if now.reboots != was.reboots or serviced or cleared:
             self._boots += 1
             self._rises, self._skipped, self._started = {}, 0.0, time.time()
-            self.xid_times.clear()
-        self._log_xids()
+            self.log = KernelLog(now.driver)
+        elif now.log_wraps != was.log_wraps:
+            self.log.wrap(self.uptime)
+        self.log.follow(self.hardware, self.uptime)
 
     def _count_flaps(self, before: Hardware) -> None:
         """A link goes down when it flaps, when it is lost, and when its cable is moved."""
@@ -76,13 +78,6 @@ class Host:
             old = earlier.get(nic.name, nic)
             if downs := max(0, nic.flaps - old.flaps) + (old.up and not nic.up) + (nic.name in moved):
                 self._rise(nic.name, {"link_downed": downs, "link_down_events_phy": downs}, 1)
-
-    def _log_xids(self) -> None:
-        for xid in self._xids():
-            self.xid_times.setdefault(xid, self.uptime)
-
-    def _xids(self) -> set[tuple[int, int]]:
-        return {(gpu.index, code) for gpu in self.hardware.gpus for code in gpu.xids}
 
     def number(self, *topic: object) -> int:
         """A number that is arbitrary but fixed for this seed, node and topic."""

@@ -75,10 +75,11 @@ class Gpu:
     recovery_action: int = 0
     """What the driver asks for, by NVML's number. 0 is nothing."""
     needs_reset: bool = False
+    off_bus: bool = False
 
     @property
     def lost(self) -> bool:
-        return 79 in self.xids
+        return self.off_bus or 79 in self.xids
 
 
 @dataclass(frozen=True, slots=True)
@@ -125,6 +126,8 @@ class Nic:
     has_address: bool = True
     dcqcn: bool = True
     old_firmware: bool = False
+    firmware_error: str | None = None
+    recovered: bool = False
     injected: bool = True
     """Whether the device plugin really hands over its device node."""
     slowdowns: tuple[tuple[float, float], ...] = ()

@@ -65,6 +65,7 @@ _SOURCES = {area_of(reason): test.name for test in reversed([*TESTS.values()]) f
 _OWN_LAYER = {
     Reason.NVLINK_DOWN: "NVLink",
     Reason.NVLINK_ERRORS: "NVLink",
+    Reason.NVSWITCH_ERRORS: "NVLink",
     Reason.NODE_BANDWIDTH_LOW: "NVLink",
     Reason.PCIE_DEGRADED: "PCIe",
     Reason.SOCKET_FALLBACK: "Transport",

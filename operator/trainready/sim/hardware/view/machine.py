@@ -5,8 +5,6 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from trainready.sim.hardware.container import MEMORY_BYTES, Container
-from trainready.sim.hardware.fleet import RECOVERY_XID
-from trainready.sim.hardware.parts import Gpu
 from trainready.sim.hardware.view import podresources
 from trainready.sim.hardware.view.fabric import SimulatedFabric
 from trainready.sim.hardware.view.nvml import Nvml
@@ -19,35 +17,10 @@ _STATISTICS = (
     "tx_prio3_pause", "tx_prio3_pause_duration", "rx_prio3_discards", "tx_pause_storm_warning_events",
     "tx_pause_storm_error_events", "rx_discards_phy",
 )  # fmt: skip
-_XIDS = {
-    13: "Graphics SM Warp Exception on (GPC 2, TPC 1, SM 0): Out Of Range Address",
-    31: "Ch 00000008, intr 00000000. MMU Fault: ENGINE GRAPHICS faulted @ 0x7f2c_00000000",
-    43: "Ch 00000008",
-    46: "GPU stopped processing",
-    48: "An uncorrectable double bit error (DBE) has been detected on GPU in the framebuffer",
-    74: "NVLink: fatal error detected on link 4",
-    79: "GPU has fallen off the bus.",
-    119: "Timeout after 6s of waiting for RPC response from GPU0 GSP! Expected function 76 (GSP_RM_CONTROL)",
-    136: "Link Training Failed",
-    151: "Key rotation Error",
-    155: "NVLINK: SW Defined Error",
-    156: "Resource Retirement Event",
-    158: "GPU Fatal Timeout",
-}
-_RECOVERY_ACTIONS = ("None", "GPU Reset Required", "Node Reboot Required", "Drain P2P", "Drain and Reset")
 _REPLIES = {
     "/v1.PodResourcesLister/List": podresources.listing,
     "/v1.PodResourcesLister/GetAllocatableResources": podresources.allocatable,
 }
-
-
-def _xid_text(gpu: Gpu, code: int) -> str:
-    if code == RECOVERY_XID:
-        change = (int(not gpu.recovery_action), gpu.recovery_action)
-        before, after = (f"{action:#x} ({_RECOVERY_ACTIONS[action]})" for action in change)
-        return f"GPU recovery action changed from {before} to {after}"
-    process = "pid='<unknown>', name=<unknown>" if code == 79 else "pid=48213, name=python3"
-    return f"{process}, {_XIDS.get(code, 'Ch 00000010')}"
 
 
 class SimulatedMachine:
@@ -80,20 +53,10 @@ class SimulatedMachine:
     def kernel_log(self) -> bytes:
         if not (self._container.privileged and self._container.can("SYSLOG")):
             raise error(errno.EPERM if self._container.privileged else errno.ENOENT, "/dev/kmsg")
-        host = self._host
-        records = [
-            (5, 0.0, "Linux version 6.8.0-60-generic (buildd@lcy02) #63-Ubuntu SMP PREEMPT_DYNAMIC"),
-            (4, 21.4, f"NVRM: loading NVIDIA UNIX Open Kernel Module for x86_64  {host.override.driver}"),
-            (6, 48.9, "nvidia-nvswitch0: open (major=510)"),
-        ]
-        for gpu in host.hardware.gpus:
-            for code in gpu.xids:
-                text = f"NVRM: Xid (PCI:{gpu.slot.card}): {code}, {_xid_text(gpu, code)}"
-                records.append((4, host.xid_times[gpu.index, code], text))
-        records.sort(key=lambda record: record[1])
+        records = self._host.log.records()
         return "".join(
             f"{priority},{number},{int(seconds * 1e6)},-;{text}\n"
-            for number, (priority, seconds, text) in enumerate(records)
+            for number, (priority, seconds, text) in records
         ).encode()
 
     def follow_kernel_log(self) -> Callable[[], Iterable[bytes]]:

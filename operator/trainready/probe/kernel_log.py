@@ -1,0 +1,47 @@
+"""The records of /dev/kmsg, as facts."""
+
+import re
+from collections.abc import Sequence
+
+from trainready.facts.gpu.xid import Xid, condense, xid_of
+from trainready.facts.host import MAX_XIDS, Nic
+from trainready.facts.kernel_lines import GpuLine, hardware_line
+from trainready.facts.nic_events import NicEvent, standing
+from trainready.probe.machine import Machine
+
+# Priorities below 8 are the kernel's own. A process that writes to /dev/kmsg cannot use them.
+_KERNEL_RECORD = re.compile(r"[0-7],\d+,(\d{1,17}),[^;]*;(.*)")
+
+
+def _event(record: str) -> Xid | NicEvent | None:
+    match = _KERNEL_RECORD.match(record)
+    line = hardware_line(match[2]) if match else None
+    if match is None or line is None:
+        return None
+    seconds = int(match[1]) / 1e6
+    if isinstance(line, GpuLine):
+        return xid_of(line, seconds)
+    return NicEvent(state=line.state, address=line.address, seconds=seconds)
+
+
+def worth_keeping(record: bytes) -> bytes | None:
+    """What kind of message a record is, if it may begin or end a failure. The last of a kind is enough."""
+    event = _event(record.decode(errors="replace"))
+    if isinstance(event, NicEvent):
+        return f"{event.state} {event.address}".encode()
+    return repr(event.kind).encode() if event and (event.hardware or event.announces_action) else None
+
+
+def read_kernel_log(
+    machine: Machine, nics: Sequence[Nic]
+) -> tuple[tuple[Xid, ...] | None, tuple[NicEvent, ...]]:
+    """The XIDs, which are None if the log cannot be read, and the events of these NICs."""
+    try:
+        log = machine.kernel_log().decode(errors="replace")
+    except OSError:
+        return None, ()
+    events = list(filter(None, map(_event, log.split("\n"))))
+    addresses = {event.address for event in events if isinstance(event, NicEvent)}
+    own = {address for address in addresses if any(nic.has_function(address) for nic in nics)}
+    xids = condense((event for event in events if isinstance(event, Xid)), MAX_XIDS) if log else None
+    return xids, standing(event for event in events if isinstance(event, NicEvent) and event.address in own)
