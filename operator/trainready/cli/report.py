@@ -3,46 +3,95 @@
 import json
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 import typer
 
 from trainready.api.names import TaintKeys
 from trainready.cli.common import fail, with_cluster
-from trainready.cli.completion import check_names
+from trainready.cli.completion import check_names, node_names
 from trainready.cli.options import Context, ImpairedTaint, Kubeconfig, UnhealthyTaint
 
-_OUTPUT = "The HTML file, or `json` for the data. Default: stdout in a pipe, else CHECK-TIME.html."
+if TYPE_CHECKING:
+    from trainready.kube import Client
+
+_FORMATS = ("html", "csv", "json")
+_OUTPUT = (
+    "A file, whose ending chooses .csv, .json or else HTML; or `csv` or `json` for stdout. "
+    "Default: HTML on stdout in a pipe, else in NAME-TIME.html."
+)
+
+
+class _Report(NamedTuple):
+    text: str
+    file_stem: str
+    fails: bool
+
+
+async def _of_fleet(client: "Client", check: str, keys: TaintKeys, form: str) -> _Report:
+    from trainready.views.page.html import page
+    from trainready.views.reading import read_fleet, read_sheet
+    from trainready.views.sheet import sheet
+
+    if form == "csv":
+        collected = await read_sheet(client, check, keys)
+        fleet, text = collected.fleet(), sheet(collected.rows())
+    else:
+        collector = await read_fleet(client, check, keys)
+        fleet, details = collector.fleet(), collector.node_details()
+        if form == "json":
+            text = json.dumps(fleet.as_json() | {"cases": [node.as_json() for node in details]}, indent=2)
+        else:
+            text = page(fleet, details)
+    return _Report(text, f"{fleet.check}-{fleet.time:%Y%m%d-%H%M%S}", fleet.fails)
+
+
+async def _of_node(client: "Client", check: str, node: str, keys: TaintKeys, form: str) -> _Report:
+    from trainready.checks.task import OperatorSettings
+    from trainready.views.explain.explanation import explain
+    from trainready.views.page.html import node_page
+    from trainready.views.sheet import node_rows, sheet
+
+    details = await explain(client, node.removeprefix("node/"), check, OperatorSettings(taints=keys), None)
+    if form == "csv":
+        text = sheet(node_rows(details.check, details.node, details.identity, details.findings))
+    else:
+        text = json.dumps(details.as_json(), indent=2) if form == "json" else node_page(details)
+    return _Report(text, f"{details.node.name}-{details.time:%Y%m%d-%H%M%S}", details.fails)
 
 
 def report(
     check: Annotated[str, typer.Argument(help="The TrainingHealthCheck.", autocompletion=check_names)],
-    output: Annotated[str | None, typer.Option("--output", "-o", metavar="FILE|json", help=_OUTPUT)] = None,
+    node: Annotated[
+        str | None, typer.Option(help="Cover only this node, as for a ticket.", autocompletion=node_names)
+    ] = None,
+    output: Annotated[
+        str | None, typer.Option("--output", "-o", metavar="FILE|csv|json", help=_OUTPUT)
+    ] = None,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
     unhealthy_taint: UnhealthyTaint = TaintKeys.unhealthy,
     impaired_taint: ImpairedTaint = TaintKeys.impaired,
 ) -> None:
-    """Write one self-contained HTML page about a check. Exit 1 if a Failure is open."""
-    from trainready.views.page.html import page
-    from trainready.views.reading import read_fleet
-
-    if output in ("yaml", "text", "wide", "pdf"):
-        fail(f"-o takes a file name or json, and there is no format {output}; print the page for a PDF")
-    keys = TaintKeys(unhealthy_taint, impaired_taint)
-    collector = with_cluster(kubeconfig, context, lambda client: read_fleet(client, check, keys))
-    fleet, details = collector.fleet(), collector.node_details()
+    """Write a self-contained HTML page, or CSV, about a check or one node. Exit 1 if a Failure is open."""
+    if output in ("yaml", "text", "wide", "pdf", "xlsx", "tsv"):
+        fail(f"-o takes a file name, csv or json, and there is no format {output}; print the page for a PDF")
+    ending = (output or "").rpartition(".")[2].lower()
+    form, keys = ending if ending in _FORMATS else "html", TaintKeys(unhealthy_taint, impaired_taint)
+    made = with_cluster(
+        kubeconfig,
+        context,
+        lambda c: _of_fleet(c, check, keys, form) if node is None else _of_node(c, check, node, keys, form),
+    )
 
     if output is None and sys.stdout.isatty():
-        output = f"{fleet.check}-{fleet.time:%Y%m%d-%H%M%S}.html"
-    if output == "json":
-        typer.echo(json.dumps(fleet.as_json() | {"cases": [node.as_json() for node in details]}, indent=2))
-    elif output is None or output in ("-", "html"):
-        typer.echo(page(fleet, details).encode())
+        output = f"{made.file_stem}.html"
+    if output is None or output.lower() in ("-", *_FORMATS):
+        typer.echo(made.text.encode(), nl=form != "csv")
     else:
         try:
-            Path(output).write_bytes(page(fleet, details).encode())
+            Path(output).write_bytes(made.text.encode())
         except OSError as error:
             fail(f"cannot write {output}: {error.strerror}")
         typer.echo(f"Wrote {output}", err=True)
-    raise typer.Exit(int(fleet.fails))
+    raise typer.Exit(int(made.fails))

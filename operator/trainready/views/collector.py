@@ -10,7 +10,7 @@ from trainready.checks.pool import Likeness, likeness
 from trainready.facts.host import HostFacts
 from trainready.facts.node import Node
 from trainready.facts.packed import unpack
-from trainready.rules.baseline import learn
+from trainready.rules.baseline import Baseline, learn
 from trainready.topology.labels import block_of
 from trainready.views.check import CheckView
 from trainready.views.finding_groups import FindingGroups, cause_key
@@ -50,7 +50,7 @@ class FleetCollector:
         for found in report.findings:
             self._causes.add(name, found)
         model, instance_type = self._kinds.get(name, (None, None))
-        kind = (model or report.gpu_model, instance_type)
+        kind = self._kinds[name] = (model or report.gpu_model, instance_type)
         hosts = self._hosts[kind, bool(row.reasons)]
         if report.evidence.host and len(hosts) < LIKE_NODES:
             hosts.append(report.evidence.host)
@@ -70,12 +70,14 @@ class FleetCollector:
     def fleet(self) -> FleetView:
         return fleet_of(self.check, self._rows, self._causes, self._now)
 
+    def _baseline(self, kind: Likeness) -> Baseline:
+        """What such nodes have, from those without findings, if any."""
+        packed = self._hosts[kind, False] or self._hosts[kind, True]
+        return learn(filter(None, (unpack(HostFacts, one) for one in packed)))
+
     def node_details(self) -> list[NodeDetails]:
-        """The kept nodes, Unhealthy first. The baseline comes from nodes without findings, if any."""
-        baseline = {}
-        for kind in {kind for _, kind in self._kept.values()}:
-            packed = self._hosts[kind, False] or self._hosts[kind, True]
-            baseline[kind] = learn(filter(None, (unpack(HostFacts, one) for one in packed)))
+        """The kept nodes, Unhealthy first."""
+        baseline = {kind: self._baseline(kind) for kind in {kind for _, kind in self._kept.values()}}
         kept = [
             details_of(self.check, self._rows[name], report, baseline[kind], self._rows, self._now)
             for name, (report, kind) in self._kept.items()

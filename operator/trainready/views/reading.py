@@ -1,6 +1,6 @@
 """Reading checks, and a whole fleet's reports, page by page."""
 
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Sequence
 from datetime import UTC, datetime
 
 from pydantic import ValidationError
@@ -19,6 +19,7 @@ from trainready.kube.kinds import CHECKS, LEASES, NODES, REPORTS
 from trainready.reconcile.migration import migrated
 from trainready.views.check import CheckView, NoAnswer
 from trainready.views.collector import FleetCollector
+from trainready.views.sheet import SheetCollector
 from trainready.views.words import ranges
 
 _SAME_VERSION = "Use the trainready command of the same version as the operator."
@@ -105,9 +106,7 @@ async def reports(client: Client, check: CheckView) -> AsyncGenerator[tuple[str,
             yield body["spec"]["nodeName"], report
 
 
-async def read_fleets(client: Client, checks: list[CheckView], keys: names.TaintKeys) -> list[FleetCollector]:
-    now = datetime.now(UTC)
-    collectors = [FleetCollector(check, keys, now) for check in checks]
+async def _collect(client: Client, collectors: Sequence[FleetCollector]) -> None:
     async for body in client.items(NODES):
         node = node_of(body)
         for collector in collectors:
@@ -115,8 +114,20 @@ async def read_fleets(client: Client, checks: list[CheckView], keys: names.Taint
     for collector in collectors:
         async for name, report in reports(client, collector.check):
             collector.add_report(name, report)
+
+
+async def read_fleets(client: Client, checks: list[CheckView], keys: names.TaintKeys) -> list[FleetCollector]:
+    now = datetime.now(UTC)
+    collectors = [FleetCollector(check, keys, now) for check in checks]
+    await _collect(client, collectors)
     return collectors
 
 
 async def read_fleet(client: Client, check: str, keys: names.TaintKeys) -> FleetCollector:
     return (await read_fleets(client, await read_checks(client, check), keys))[0]
+
+
+async def read_sheet(client: Client, check: str, keys: names.TaintKeys) -> SheetCollector:
+    collector = SheetCollector((await read_checks(client, check))[0], keys, datetime.now(UTC))
+    await _collect(client, [collector])
+    return collector

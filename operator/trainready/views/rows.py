@@ -54,6 +54,9 @@ class NodeRow(Model):
     overruled: bool = False
     gpu_model: str | None = None
     software: str | None = None
+    provider_id: str | None = Field(default=None, exclude=True)
+    system_uuid: str | None = Field(default=None, exclude=True)
+    instance_type: str | None = Field(default=None, exclude=True)
 
     @property
     def state(self) -> str:
@@ -91,6 +94,9 @@ def node_row(node: Node, check: str, keys: TaintKeys, now: datetime) -> NodeRow:
         overruled=hold is not None and hold.overruled is not None,
         cordoned=node.cordoned,
         opted_out=OPT_OUT_LABEL in node.labels,
+        provider_id=node.provider_id,
+        system_uuid=node.system_uuid,
+        instance_type=node.labels.get("node.kubernetes.io/instance-type"),
     )
 
 

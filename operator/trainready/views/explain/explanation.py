@@ -103,9 +103,12 @@ async def explain(
     name: str,
     check_name: str | None,
     operator: OperatorSettings,
-    take_inventory: TakeInventory,
+    take_inventory: TakeInventory | None,
 ) -> Explanation:
-    """Explain a node under the named check, or else under the one with the worst verdict on it."""
+    """Explain a node under the named check, or else under the one with the worst verdict on it.
+
+    Without `take_inventory` there is no manifest, and only checks, reports and nodes are read.
+    """
     body = await node_body(client, name)
     node, annotations = node_of(body), body["metadata"].get("annotations") or {}
     check, report, other_checks = await _worst_report(client, node, check_name)
@@ -130,7 +133,7 @@ async def explain(
 
     manifest, problem = None, None if check.valid else f"the spec of {check.name} is invalid"
     try:
-        if check.valid:
+        if check.valid and take_inventory:
             operator = await _operator_settings(client, operator)
             inventory = await take_inventory(client, operator, check.spec, None)
             cluster = replace(cluster, operator=operator, inventory=inventory)

@@ -11,6 +11,7 @@ from trainready.views.ages import Age
 from trainready.views.explain.explanation import Explanation
 from trainready.views.node.checklist import Layer
 from trainready.views.node.details import PortRow
+from trainready.views.node.identity import Identity, PartRow
 from trainready.views.node.nccl_tests import TrialStep
 from trainready.views.suspicion import sign_words
 from trainready.views.terminal import Piece, command, heading, line, styled, table
@@ -25,13 +26,15 @@ def _age(age: Age | None, now: datetime) -> str:
     return age.words(now) if age else "never"
 
 
-def _finding(found: NodeFinding, now: datetime) -> Iterator[Text]:
+def _finding(found: NodeFinding, identity: Identity, now: datetime) -> Iterator[Text]:
     first, last = relative(found.since, now), relative(found.seen, now)
     times = f", seen {last}" if found.seen else ""
     times += f", first {first}" if found.since and first != last else ""
     yield line()
     yield line(styled(found.reason, found.severity), f" ({found.severity}, {found.scope}){times}")
     yield line("  ", found.message)
+    for part in identity.parts_of(found):
+        yield command(f"Part: {part}")
     if found.not_retested:
         yield line("  ", ("Not retested: ", "bold"), found.not_retested)
     yield line("  ", ("Fix: ", "bold"), fix_of(found))
@@ -70,7 +73,7 @@ def _answer(details: Explanation) -> Iterator[Text]:
     if node.suspicion:
         yield line("  Suspect   ", sign_words(node.suspicion, now), ". It is tested when it is free.")
     for found in details.findings:
-        yield from _finding(found, now)
+        yield from _finding(found, details.identity, now)
     if details.reasoning:
         yield from heading("Why believe it" if details.fails else "Why")
         yield from (line("  ", sentence) for sentence in details.reasoning)
@@ -133,11 +136,29 @@ def _evidence(details: Explanation) -> Iterator[Text]:
         )
 
 
+def _part_cells(part: PartRow) -> _Cells:
+    return part.label, part.address, part.id, part.serial, styled(", ".join(part.reasons), "Failure")
+
+
+def _for_a_ticket(details: Explanation, flags: str) -> Iterator[Text]:
+    identity = details.identity
+    if identity.machine or identity.parts:
+        yield from heading("For a ticket")
+        yield from (command(f"{title:<15}{number}") for title, number in identity.machine.items())
+        yield from table(
+            ("PART", "PCI", "UUID OR GUID", "SERIAL", "FINDING"), map(_part_cells, identity.parts)
+        )
+    if details.fails:
+        name = details.node.name
+        yield command(f"trainready report {details.check} --node {name} -o {name}.html{flags}")
+
+
 def explain_lines(details: Explanation, flags: str = "") -> Iterator[Text]:
     """All that `explain` prints. `flags` go into the commands that it suggests."""
     node = details.node
     yield from _answer(details)
     yield from _evidence(details)
+    yield from _for_a_ticket(details, flags)
     if details.repeat:
         yield from heading(f"Repeat {details.repeat.what}")
         manifest = f"trainready explain {node.name} --check {details.check} --manifest{flags}"

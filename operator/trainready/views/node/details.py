@@ -18,6 +18,7 @@ from trainready.rules.baseline import Baseline, place
 from trainready.views.ages import Age, age_of, age_of_trials
 from trainready.views.check import CheckView
 from trainready.views.node.checklist import Layer, checklist
+from trainready.views.node.identity import Identity, identity_of
 from trainready.views.node.nccl_tests import TrialStep, trial_steps, with_variables
 from trainready.views.node.reasoning import reasoning
 from trainready.views.rows import NodeRow
@@ -37,6 +38,7 @@ class PortRow(GpuNic):
 class NodeDetails(Model):
     node: NodeRow
     check: str
+    identity: Identity
     findings: tuple[NodeFinding, ...]
     reasoning: tuple[str, ...] = Field(serialization_alias="grounds")
     """Why the first finding can be believed, or how far."""
@@ -123,6 +125,7 @@ def details_of(
     return NodeDetails(
         node=row,
         check=check.name,
+        identity=identity_of(row, report.findings, host, baseline),
         findings=report.findings,
         reasoning=tuple(reasoning(row, report, check.status, steps, partners)),
         checklist=tuple(checklist(report, host, baseline, check.spec.thresholds, now)),

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from statistics import median
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from markupsafe import Markup
 
 from trainready.findings import Area, Reason, Severity, area_of, fix_of, one_line
 from trainready.rules.common import counted
 from trainready.views import words
+from trainready.views.explain.explanation import Explanation
 from trainready.views.finding_groups import FindingGroup
 from trainready.views.fleet import FleetView
 from trainready.views.node.details import NodeDetails
@@ -64,7 +65,7 @@ def _warnings(fleet: FleetView) -> dict[Area | None, list[str]]:
     return warnings
 
 
-def page(fleet: FleetView, node_details: Sequence[NodeDetails]) -> str:
+def _template(name: str) -> Template:
     environment = Environment(
         loader=PackageLoader(__package__),
         autoescape=True,
@@ -83,9 +84,18 @@ def page(fleet: FleetView, node_details: Sequence[NodeDetails]) -> str:
         "doing": words.doing,
         "code": _with_code,
     }
+    return environment.get_template(name, globals={"version": version("trainready")})
+
+
+def node_page(details: Explanation) -> str:
+    """The page about one node, to attach to a ticket. It says nothing of the fleet."""
+    return _template("node.html").render(details=details)
+
+
+def page(fleet: FleetView, node_details: Sequence[NodeDetails]) -> str:
     hardware = Counter((row.gpu_model, row.software) for row in fleet.nodes if row.gpu_model)
     rails, blocks = charts.heat_map(fleet)
-    return environment.get_template("page.html").render(
+    return _template("page.html").render(
         fleet=fleet,
         causes=[cause for cause in fleet.findings if cause.severity is not Severity.INFO],
         node_details=node_details,
@@ -99,5 +109,4 @@ def page(fleet: FleetView, node_details: Sequence[NodeDetails]) -> str:
         warnings=_warnings(fleet),
         filled_columns=_filled_columns,
         hardware=hardware.most_common(8),
-        version=version("trainready"),
     )
