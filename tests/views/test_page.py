@@ -7,8 +7,9 @@ from datetime import timedelta
 import pytest
 
 from tests.views.browser import Browser
-from tests.views.fleets import BUSY, SLOW_LINK, SLOW_NIC, collector, large, nasty_reports
-from trainready.views.page.html import page
+from tests.views.fleets import BUSY, NASTY, SLOW_LINK, SLOW_NIC, collector, large, nasty_reports
+from trainready.views.explain.explanation import Explanation
+from trainready.views.page.html import node_page, page
 
 pytestmark = pytest.mark.xdist_group("chromium")
 
@@ -112,6 +113,23 @@ def test_text_from_the_cluster_stays_text(browser):
     for place in (".heat", "#findings", ".node pre", ".node .finding", ".pair", "#nodes"):
         assert "<img src=x onerror=alert(1)>" in "".join(browser.each(place)), place
     assert not {"\x1b", "\u202e"} & set(browser.value("document.body.textContent"))
+
+
+def test_one_nodes_page_fits_paper_and_a_phone_and_keeps_text_as_text(browser):
+    collected = collector(nasty_reports())
+    details = collected.node_details()[-1]
+    parts = tuple(part.replace(serial=NASTY) for part in details.identity.parts)
+    details = details.replace(identity=details.identity.replace(provider_id=NASTY, parts=parts))
+    unset = dict.fromkeys(("released", "repeat", "repeat_problem"))
+    whole = Explanation(**dict(details), time=collected.fleet().time, caveats=(), other_checks={}, **unset)
+
+    for media, width in (("screen", 390), ("print", 690)):
+        browser.open(node_page(whole), media=media, width=width)
+        assert browser.value("document.documentElement.scrollWidth") <= width
+    assert browser.each("img, b, script, [onerror]") == []
+    for place in (".machine", "#findings", "#parts"):
+        assert "<img src=x onerror=alert(1)>" in "".join(browser.each(place)), place
+    assert len(browser.each(".parts .marked")) == 1
 
 
 def test_5000_nodes_show_the_bad_blocks_first_and_every_bad_node(browser):

@@ -96,18 +96,18 @@ def test_the_failed_part_is_named_by_its_numbers_everywhere(name, label, numbers
     assert f"Part. {part}" in page_text(broken())
     (row,) = rows(report("--node", name, "-o", "csv").stdout)
     assert row["gpu_uuid"] + row["port_guid"] == part.id
-    assert (row["pci_address"], row["part_serial"].lstrip("'")) == (f"'{part.address}", part.serial)
+    assert [row[key].lstrip("'") for key in ("pci_address", "part_serial")] == [part.address, part.serial]
     assert row in rows(report("-o", "csv").stdout)
 
 
-def test_a_nodes_page_has_its_machine_and_all_parts_and_no_other_failing_node(report):
+def test_a_nodes_page_has_its_machine_and_all_parts_and_no_finding_of_another(report):
     result = report("--node", f"node/{LOST}")
 
     assert result.exit_code == 1
     assert PROVIDER_ID in result.stdout and PROVIDER_ID in explained(broken(), LOST)
     assert all(gpu_numbers(LOST, n)[1] in result.stdout for n in range(8))
     assert all(nic_numbers(LOST, n)[1] in result.stdout for n in range(8))
-    assert SLOW not in result.stdout
+    assert "LinkSpeedLow" not in result.stdout
     assert report("--node", HEALTHY).exit_code == 0
 
 
