@@ -4,3 +4,4 @@ kind: Kustomization
 resources:
 - trainready.io_traininghealthchecks.yaml
 - trainready.io_nodehealthreports.yaml
+- trainready.io_machinehistories.yaml

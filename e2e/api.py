@@ -9,6 +9,7 @@ import urllib3
 import yaml
 
 CHECKS = "/apis/trainready.io/v1alpha1/traininghealthchecks"
+HISTORIES = "/apis/trainready.io/v1alpha1/machinehistories"
 REPORTS = "/apis/trainready.io/v1alpha1/nodehealthreports"
 NODES = "/api/v1/nodes"
 OUR_PODS = "/api/v1/namespaces/trainready-system/pods"

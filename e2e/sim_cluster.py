@@ -9,7 +9,7 @@ import time
 
 import yaml
 
-from e2e.api import CHECKS, MPI_JOBS, NODES, OUR_PODS, REPORTS, TEST_PODS, Api
+from e2e.api import CHECKS, HISTORIES, MPI_JOBS, NODES, OUR_PODS, REPORTS, TEST_PODS, Api
 
 PATIENCE = 240
 SETPRIV = shutil.which("setpriv")
@@ -129,7 +129,7 @@ class SimCluster:
         self.set_fleet(**self.fleet | changes)
 
     def reset(self):
-        """Remove every check and node that the last test left."""
+        """Remove every check, node and history that the last test left."""
         while self.api.recordings:
             self.api.recordings.pop().stop.set()
         for check in self.api.items(CHECKS):
@@ -140,6 +140,8 @@ class SimCluster:
         self.wait("the checks to go", self._cleared)
         self.set_fleet(nodes=0)
         self.wait("the nodes to go", lambda: not self.api.items(NODES))
+        if self.api.get(HISTORIES):  # The next test's nodes are the same machines.
+            self.api.delete(HISTORIES)
 
     def _cleared(self):
         """Whether all is gone. Pods on deleted nodes are forced, or Kubernetes would wait a minute."""

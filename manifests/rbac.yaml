@@ -14,7 +14,7 @@ metadata:
   labels:
     app.kubernetes.io/name: trainready
 rules:
-  # Taints, labels and the TrainingReady condition.
+  # Taints, labels and conditions.
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, watch, patch]
@@ -41,6 +41,9 @@ rules:
   - apiGroups: [trainready.io]
     resources: [nodehealthreports]
     verbs: [get, list, watch, create, update, patch, delete, deletecollection]
+  - apiGroups: [trainready.io]
+    resources: [machinehistories]
+    verbs: [get, list, watch, create, patch, delete]
   - apiGroups: ["", events.k8s.io]
     resources: [events]
     verbs: [create]

@@ -1,4 +1,4 @@
-# For researchers. Both kinds are cluster-scoped, so it takes a ClusterRoleBinding:
+# For researchers. All kinds are cluster-scoped, so it takes a ClusterRoleBinding:
 #   kubectl create clusterrolebinding researchers-trainready --clusterrole=trainready-viewer --group=researchers
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -9,5 +9,5 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
   - apiGroups: [trainready.io]
-    resources: [traininghealthchecks, nodehealthreports]
+    resources: [traininghealthchecks, nodehealthreports, machinehistories]
     verbs: [get, list, watch]

@@ -85,6 +85,32 @@ spec:
           annotations:
             summary: Node {{ $labels.node }} fails check {{ $labels.check }} with {{ $labels.reason }}.
             runbook_url: docs/reasons.md#{{ $labels.reason | toLower }}
+        # kured looks once an hour, and a provider may need days to find another machine.
+        - alert: TrainreadyRepairOverdue
+          expr: >-
+            max by (node, action) (trainready_node_repair_seconds{state="Requested", action!="Replace"} > 2 * 3600
+            or trainready_node_repair_seconds{state="Requested"} > 24 * 3600)
+          keep_firing_for: 5m
+          labels: {severity: warning}
+          annotations:
+            summary: Node {{ $labels.node }} has waited {{ $value | humanizeDuration }} for the repair {{ $labels.action }}.
+            runbook_url: docs/repair.md#when-a-repair-does-not-come
+        - alert: TrainreadyRepairDailyLimit
+          expr: count by (reason) (max by (node, reason) (trainready_node_repair_seconds{state="DailyLimit"}))
+          keep_firing_for: 5m
+          labels: {severity: critical}
+          annotations:
+            summary: "{{ $labels.reason }} has used up its repairs for a day, and {{ $value }} more nodes have it."
+            runbook_url: docs/repair.md#the-limits
+        - alert: TrainreadyRepairBlocked
+          expr: >-
+            count by (state) (max by (node, state)
+            (trainready_node_repair_seconds{state=~"Confirming|NoHistory|BudgetFull|Retesting"} > 2 * 3600))
+          keep_firing_for: 5m
+          labels: {severity: warning}
+          annotations:
+            summary: The repair of {{ $value }} nodes has been in the state {{ $labels.state }} for two hours.
+            runbook_url: docs/repair.md#when-a-repair-does-not-come
         - alert: TrainreadyFabricOrConfigFault
           expr: max by (check, reason) (trainready_findings{severity="Failure", scope=~"Fabric|Config"})
           for: 5m

@@ -17,6 +17,9 @@ def admitted(schema: crd.Schema, name: str = "") -> st.SearchStrategy[Any]:
     known = {
         "schedule": st.sampled_from(["@daily", "0 */6 * * *", "30 2 ? * MON-FRI"]),
         "timeZone": st.sampled_from(["Etc/UTC", "Asia/Tokyo"]),
+        **dict.fromkeys(
+            ("Reboot", "Replace"), st.sampled_from([{}, {"example.com/reboot": "true", "a": ""}])
+        ),
         "severity": st.dictionaries(st.sampled_from([reason.value for reason in Reason]), st.just("Ignore")),
     }
     if name in known:

@@ -82,6 +82,15 @@ def test_only_current_figures_are_exported(fault, left):
     assert figures_of(cluster.wait(hours=25), gpu(1)) == figures_of(cluster, gpu(0)) == set()
 
 
+def test_a_repair_has_the_age_of_its_state():
+    cluster = settled(4, [{"kind": "xid", "node": gpu(1), "code": 79}]).wait(minutes=10)
+    check = CheckSnapshot("c", cluster.spec, cluster.status, cluster.reports)
+    (series,) = (line for line in lines(Snapshot(cluster.now, True, checks=[check])) if "node_repair" in line)
+    labels, seconds = series.split()
+    assert 'action="Reboot",check="c",node="gpu-0001",reason="GPUHardwareError",state="Requested"' in labels
+    assert 600 <= float(seconds) < 660
+
+
 def test_every_metric_is_documented():
     page = (ROOT / "docs/monitoring.md").read_text()
     for family in Snapshot(NOW, False).collect():

@@ -56,6 +56,26 @@ tests:
               summary: Check c finds RailDown, which is not one node's fault.
               runbook_url: docs/reasons.md#raildown
 
+  - name: a repair alerts when it is late for its kind, stopped by the daily limit, or stuck
+    interval: 1m
+    input_series:
+      - {series: 'trainready_node_repair_seconds{check="c",node="late",action="Reboot",reason="A",state="Requested"}', values: 7300x5}
+      - {series: 'trainready_node_repair_seconds{check="d",node="late",action="Reboot",reason="A",state="Requested"}', values: 7300x5}
+      - {series: 'trainready_node_repair_seconds{check="c",node="soon",action="Reboot",reason="A",state="Requested"}', values: 7000x5}
+      - {series: 'trainready_node_repair_seconds{check="c",node="hours",action="Replace",reason="A",state="Requested"}', values: 80000x5}
+      - {series: 'trainready_node_repair_seconds{check="c",node="days",action="Replace",reason="A",state="Requested"}', values: 90000x5}
+      - {series: 'trainready_node_repair_seconds{check="c",node="busy",action="Reboot",reason="A",state="NodeBusy"}', values: 90000x5}
+      - {series: 'trainready_node_repair_seconds{check="c",node="next",action="Reboot",reason="A",state="DailyLimit"}', values: 1x5}
+      - {series: 'trainready_node_repair_seconds{check="c",node="stuck",action="Reboot",reason="B",state="BudgetFull"}', values: 7300x5}
+    promql_expr_test:
+      - expr: count by (alertname, node, reason, state) (ALERTS{alertstate="firing", alertname=~".*Repair.*"})
+        eval_time: 3m
+        exp_samples:
+          - {labels: '{alertname="TrainreadyRepairOverdue",node="late"}', value: 1}
+          - {labels: '{alertname="TrainreadyRepairOverdue",node="days"}', value: 1}
+          - {labels: '{alertname="TrainreadyRepairDailyLimit",reason="A"}', value: 1}
+          - {labels: '{alertname="TrainreadyRepairBlocked",state="BudgetFull"}', value: 1}
+
   - name: a restart of the operator resolves no alert, and a repair does
     interval: 1m
     input_series:

@@ -9,6 +9,8 @@ from dataclasses import replace
 
 from trainready import reconcile
 from trainready.api.holds import holds_annotation, read_holds
+from trainready.api.machine import MachineHistory, history_object
+from trainready.api.repair import read_request, request_annotation
 from trainready.api.report import ReportStatus
 from trainready.api.spec import CheckSpec
 from trainready.api.status import CheckStatus
@@ -72,6 +74,7 @@ class FakeCheck:
                 c.name: c.spec.node_selector if c.spec.remediation.mode == "Taint" else None for c in others
             },
             refusals=cluster.refusals,
+            histories=cluster.histories and dict(cluster.histories),
             inventory=self.inventory,
             watchers=Watchers(dict(self.sightings), self.outages),
             backlog=self.backlog,
@@ -126,6 +129,14 @@ class FakeCheck:
                 del self.reports[node]
             case actions.DropSightings(judged):
                 self.sightings = {n: one for n, one in self.sightings.items() if one is not judged.get(n)}
+            case actions.SaveHistory(name, history):
+                stored = json.dumps(history_object(name, history)["status"])
+                cluster.histories[name] = MachineHistory.model_validate_json(stored)
+                assert cluster.histories[name] == history
+                cluster.stir()
+            case actions.DeleteHistory(name):
+                del cluster.histories[name]
+                cluster.stir()
             case actions.NodePatch():
                 self._mark(action)
             case actions.SaveStatus(status):
@@ -146,6 +157,10 @@ class FakeCheck:
             holds=read_holds(holds_annotation(mark.holds)),
             labels={key: value for key, value in (node.labels | mark.labels).items() if value is not None},
             condition=mark.condition,
+            repair=read_request(request_annotation(mark.repair)),
+            repair_conditions={
+                k: v for k, v in {**node.repair_conditions, **mark.repair_conditions}.items() if v
+            },
         )
 
     def run_again(self, *nodes):

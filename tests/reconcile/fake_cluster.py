@@ -48,7 +48,7 @@ class FakeCluster(FakeCheck):
         self.jobs = FakeJobs(self)
         self.garble = lambda node, text: text
         self.cannot_pull = lambda task: False
-        self.events, self._uids = [], count()
+        self.events, self._uids, self.histories = [], count(), {}
         self.guards, self.watchers, self.observers = [], [], []
         """Called before each action with its check, after each action, and when a task has run."""
         super().__init__(self, "check", **spec)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from tests.reconcile.fake_cluster import KEYS
+from tests.reconcile.repair.promises import RepairPromises
 from trainready.api.names import OPT_OUT_LABEL
 from trainready.api.units import seconds
 from trainready.reconcile import actions
@@ -51,6 +52,7 @@ class Invariants:
         self.ever_faulty, self.behind_a_bad_switch = set(), set()
         self.our_taints, self.failed_at, self.left_at, self.edited_at = {}, {}, {}, defaultdict(int)
         self.ending, self.overruled, self.switch_ok_at = None, {}, 0
+        self.repairs = RepairPromises(cluster, self.require)
         cluster.observers.append(self.ran)
         cluster.guards.append(self.before)
 
@@ -181,7 +183,7 @@ class Invariants:
         old, key = check.reports.get(name), (check.name, name, report.node_uid)
         had = {f.reason for f in old.findings if f.fails and f.stage and f.scope == "Node"} if old else set()
         if old and old.node_uid == report.node_uid:
-            for reason in had - {found.reason for found in report.findings}:
+            for reason in had - {found.reason for found in report.findings} - {"RecurringFailures"}:
                 at = self.failed_at[*key, reason]
                 ended = self.since(name, at) or self.edited_at[check.name] > at
                 shared = old.tests == report.tests and any(
@@ -219,6 +221,7 @@ class Invariants:
     def at_rest(self):
         """What the checks say once the operator has caught up."""
         cluster = self.cluster
+        self.repairs.at_rest()
         for check in cluster.checks.values():
             selected = [
                 n for n, node in cluster.nodes.items() if check.spec.node_selector.matches(node.labels)

@@ -10,13 +10,16 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
 
 from tests.reconcile.fake_cluster import KEYS, PASSED, SELECTOR, FakeCluster, gpu
 from tests.reconcile.invariants import Invariants
+from tests.reconcile.repair.promises import LABEL
 from tests.reconcile.templates import FROM_A_MAP, template
 from trainready.api.names import OPT_OUT_LABEL
 
 NODES, BUDGET = 7, 3
+REPAIR = {"maxNodes": 1, "labels": {"Reboot": {LABEL: "reboot"}, "Replace": {LABEL: "replace"}}}
 FAULTS = {
     "link-speed": {"rail": 2, "gbps": 100},
     "xid": {"code": 48},
+    "nvlink-down": {},
     "gdr-off": {},
     "nic-slow": {"rail": 5, "factor": 0.5},
     "link-down": {"rail": 4},
@@ -63,6 +66,7 @@ class RandomFleet(RuleBasedStateMachine):
             "hostProbe": {"interval": "48h"},
             "maxAge": "240h",
             "remediation": {"maxTainted": BUDGET},
+            "repair": REPAIR,
             "template": template(**FROM_A_MAP) if templated else None,
         }
         self.cluster = self.check = FakeCluster(NODES, per_block=per_block, **self.fields)
@@ -110,7 +114,34 @@ class RandomFleet(RuleBasedStateMachine):
             self.cluster.set_faults(*own, *faults)
             self.a_run_is_requested((), hours)
 
+    @rule(first=numbers, nodes=st.sampled_from([1, 2]), reason=st.sampled_from(["xid", "nvlink-down"]))
+    def gpus_fail_unannounced(self, first, nodes, reason):
+        for number in range(first, first + nodes):
+            self.repair([gpu(number % NODES)])
+            self.cluster.set_faults(*self.cluster.fleet["faults"], fault(reason, number % NODES))
+            self.a_run_is_requested({number % NODES}, 0.01)
+
     # Other people and tools
+
+    @rule(
+        outcomes=st.lists(st.sampled_from(["cured", "in vain", "in vain", "ignored"]), max_size=4),
+        crash=st.integers(0, 99),
+    )
+    def a_repair_system_works(self, outcomes, crash):
+        """It removes the label and reboots, while the operator is killed again and again."""
+        rng = Random(crash)
+        for outcome in outcomes:
+            for name in self.promises.repairs.in_repair():
+                self.cluster.label(name, LABEL, None)
+                if outcome == "cured":
+                    self.repair([name])
+                if outcome != "ignored":
+                    self.cluster.reboot(name)
+            for _ in range(30):
+                self.cluster.tick(
+                    self.cluster.now + timedelta(minutes=1), rng if rng.random() < 0.3 else None
+                )
+            self.pause(0.01)
 
     @rule(busy=st.sets(numbers), inverted=st.booleans(), hours=pauses)
     def jobs_start_and_end(self, busy, inverted, hours):
@@ -177,6 +208,16 @@ class RandomFleet(RuleBasedStateMachine):
         self.cluster.config_maps["nccl"] = variables
         self.a_run_is_requested((), hours)
 
+    @rule(hours=pauses)
+    def another_check_works_for_a_while(self, hours):
+        """It draws on the same budgets."""
+        other = self.cluster.add_check(f"check-{next(self.names)}", **self.fields)
+        self.gpus_fail_unannounced(0, 2, "xid")
+        self.a_repair_system_works(["in vain"], 0)
+        self.pause(hours)
+        self.promises.ending = other
+        other.delete()
+
     @rule(overlap=pauses, hours=pauses)
     def the_check_is_renamed(self, overlap, hours):
         old, self.check = self.check, self.cluster.add_check(f"check-{next(self.names)}", **self.fields)
@@ -202,6 +243,7 @@ class RandomFleet(RuleBasedStateMachine):
         self.repair(list(cluster.nodes))
         cluster.set_faults()
         cluster.config_maps.clear()
+        self.promises.repairs.forget()  # Only a person ends RecurringFailures.
         self.the_spec_is_edited(SOUND, 0)
         for name, node in cluster.nodes.items():
             taints = tuple(taint for taint in node.taints if taint["value"] != "RMA-1234")
@@ -225,7 +267,7 @@ class RandomFleet(RuleBasedStateMachine):
         self.pause(27)
         self.opens("after the repairs")
         assert set(self.check.verdicts.values()) == {"Healthy"} and not self.check.live
-        assert not any(node.taints or node.held_by for node in cluster.nodes.values())
+        assert not any(node.taints or node.held_by or node.repair for node in cluster.nodes.values())
 
         cluster.set_busy(*cluster.nodes)
         cluster.watchers.append(lambda _: self.opens("in a three-week job"))

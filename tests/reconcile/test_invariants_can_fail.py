@@ -1,6 +1,7 @@
 """The invariants are worth only what they can catch, so they must find faults put into the operator."""
 
 from dataclasses import replace
+from datetime import timedelta
 
 import pytest
 
@@ -11,6 +12,7 @@ from trainready import reconcile
 from trainready.api.report import NodeState
 from trainready.reconcile.actions import NodePatch, SaveReport
 from trainready.reconcile.health.lifecycle import TRANSITIONS, Event
+from trainready.reconcile.repair import handoff, ladder
 
 
 def alter_actions(monkeypatch, change):
@@ -46,6 +48,42 @@ def overwrite_others_taints(monkeypatch):
         return action
 
     alter_actions(monkeypatch, change)
+
+
+def count_no_other_node_in_repair(monkeypatch):
+    monkeypatch.setattr(handoff._Planner, "_in_repair", 0)
+
+
+def forget_the_day_s_repairs(monkeypatch):
+    monkeypatch.setattr(handoff, "DAY", timedelta(0))
+
+
+def never_escalate(monkeypatch):
+    monkeypatch.setattr(ladder, "MAX_REBOOTS", 99)
+
+
+def a_night_of_reboots():
+    fleet = RandomFleet()
+    fleet.start(per_block=16, busy=set(), templated=False)
+    fleet.gpus_fail_unannounced(1, nodes=2, reason="xid")
+    fleet.gpus_fail_unannounced(4, nodes=1, reason="nvlink-down")
+    fleet.a_repair_system_works(["cured", "in vain", "in vain", "in vain"], crash=0)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize(
+    ("fault", "breach"),
+    [
+        (count_no_other_node_in_repair, "repair budget: "),
+        (forget_the_day_s_repairs, "daily limit: "),
+        (never_escalate, "reboot loop: "),
+    ],
+)
+def test_a_promise_about_repair_catches_the_fault(fault, breach, monkeypatch):
+    a_night_of_reboots()
+    fault(monkeypatch)
+    with pytest.raises(Broken, match=breach):
+        a_night_of_reboots()
 
 
 def a_repair_under_a_job():

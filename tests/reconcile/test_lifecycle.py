@@ -156,7 +156,7 @@ def test_a_reboot_ends_the_wait():
 
 
 def test_a_flapping_node_is_held_for_longer_each_time():
-    cluster, holds = settled(4, hostProbe={"interval": "1m"}), []
+    cluster, holds = settled(4, hostProbe={"interval": "1m"}, severity={"RecurringFailures": "Ignore"}), []
     for _ in range(4):
         cluster.set_faults(slow_link(1))
         cluster.until(cluster.taints).wait(seconds=0)

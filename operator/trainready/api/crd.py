@@ -10,6 +10,7 @@ from typing import Any
 
 import yaml
 
+from trainready.api.machine import HISTORY_KIND, MachineHistory
 from trainready.api.names import CHECK_KIND, GROUP, REPORT_KIND, VERSION
 from trainready.api.report import ReportSpec, ReportStatus
 from trainready.api.spec import CheckSpec
@@ -96,7 +97,7 @@ def _column(name: str, kind: str, path: str, *, wide: bool = False) -> Schema:
 
 
 def _definition(kind: str, short_name: str, root: Schema, **version: Any) -> Schema:
-    plural = f"{kind.lower()}s"
+    plural = f"{kind.lower()}s".replace("ys", "ies")
     standard = {"apiVersion": {"type": "string"}, "kind": {"type": "string"}, "metadata": {"type": "object"}}
     root = root | {"type": "object", "properties": standard | root["properties"]}
     return {
@@ -193,6 +194,31 @@ def report_crd() -> Schema:
     )
 
 
+def history_crd() -> Schema:
+    return _definition(
+        HISTORY_KIND,
+        "mhist",
+        {
+            "description": (
+                "The failures and repairs of one machine, whatever its Node is called. Only the operator "
+                "writes it. Delete it to make trainready forget them."
+            ),
+            "properties": {"status": structural(MachineHistory, defaults=False)},
+        },
+        selectableFields=[{"jsonPath": ".status.nodeName"}],
+        additionalPrinterColumns=[
+            _column("Node", "string", ".status.nodeName"),
+            _column("Failures", "integer", ".status.failures"),
+            _column("Recurring", "date", ".status.recurringSince"),
+            _column("Age", "date", ".metadata.creationTimestamp"),
+        ],
+    )
+
+
+def all_crds() -> tuple[Schema, ...]:
+    return check_crd(), report_crd(), history_crd()
+
+
 class _Dumper(yaml.SafeDumper):
     def ignore_aliases(self, data: Any) -> bool:
         return True
@@ -200,7 +226,7 @@ class _Dumper(yaml.SafeDumper):
 
 def files() -> dict[str, str]:
     """The content of `crds/`, by file name."""
-    documents = {f"{GROUP}_{crd['spec']['names']['plural']}.yaml": crd for crd in (check_crd(), report_crd())}
+    documents = {f"{GROUP}_{crd['spec']['names']['plural']}.yaml": crd for crd in all_crds()}
     documents["kustomization.yaml"] = {
         "apiVersion": "kustomize.config.k8s.io/v1beta1",
         "kind": "Kustomization",

@@ -5,14 +5,14 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from trainready.api.crd import Schema, check_crd, report_crd
+from trainready.api.crd import Schema, all_crds
 from trainready.api.names import API_VERSION
 
 _INTRODUCTION = f"""\
 <!-- Generated from operator/trainready/api by `make crds`. Do not edit. -->
 # API reference
 
-Both kinds are cluster-scoped, in `{API_VERSION}`. [checks.md](checks.md) shows how to write a check, and
+All kinds are cluster-scoped, in `{API_VERSION}`. [checks.md](checks.md) shows how to write a check, and
 `kubectl explain` prints these descriptions from a cluster.
 
 Rates carry their unit, as in `400Gb/s` or `330GB/s`. Durations are Go's, as in `90s` or `1h30m`. Times are
@@ -98,11 +98,11 @@ def page() -> str:
     """The content of docs/api.md."""
     parts = [_INTRODUCTION]
     anchors: dict[str, str] = {}
-    for definition in (check_crd(), report_crd()):
+    for definition in all_crds():
         names = definition["spec"]["names"]
         root = definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
         parts.append(f"## {names['kind']}\n\n{root['description']} Short name: `{names['shortNames'][0]}`.\n")
-        for part in ("spec", "status"):
+        for part in filter(root["properties"].get, ("spec", "status")):
             parts += _sections(f"{names['kind']} {part}", root["properties"][part], anchors)
     return "\n".join(parts)
 

@@ -8,6 +8,7 @@ from typing import Annotated, Literal, TypeVar, cast
 from pydantic import AfterValidator, Field
 
 from trainready.api.cabling import Cabling
+from trainready.api.repair import RepairProgress
 from trainready.api.status import Stage
 from trainready.api.trial import Trial
 from trainready.api.units import Bandwidth, Time
@@ -358,6 +359,8 @@ class ReportStatus(Model):
     """Its GPU model, as the driver names it."""
     gpus: int | None = None
     """The most GPUs that the host probe has found."""
+    gpu_ids: tuple[str, ...] = ()
+    """Its GPUs' UUIDs, or else their serials. They say which MachineHistory is this node's."""
     mig: bool | None = None
     """Whether any of its GPUs is split by MIG."""
     software: Text | None = None
@@ -374,6 +377,9 @@ class ReportStatus(Model):
     jobs: tuple[Text, ...] | None = None
     """While the node has a failure, the first few jobs that hold its GPUs, as namespace/name."""
     turn: Turn | None = None
+    repair: RepairProgress | None = None
+    probe_wanted: Time | None = None
+    """A repair, of this node or a like one, waits until this node has had a host probe since this time."""
     start_failures: tuple[StartFailure, ...] | None = None
     """The probes whose container does not start. The node is not fit while there is one."""
     other_test_since: Time | None = None

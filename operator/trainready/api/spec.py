@@ -10,8 +10,9 @@ from typing import Annotated, Literal
 from zoneinfo import ZoneInfo
 
 from cronsim import CronSim, CronSimError
-from pydantic import Field, field_validator
+from pydantic import Field, ValidationInfo, field_validator
 
+from trainready.api.repair import Labels
 from trainready.api.units import Duration, Embedded, Rate, Share, cel
 from trainready.findings import Model, Reason
 
@@ -203,9 +204,9 @@ class Reserve(Model):
 class RepairLabels(Model):
     """The node labels with which a provider is asked for each kind of repair."""
 
-    reboot: dict[str, str] = Field(default={}, alias="Reboot", max_length=8)
-    """Labels that ask for a reboot."""
-    replace_node: dict[str, str] = Field(default={}, alias="Replace", max_length=8)
+    reboot: Labels = Field(default={}, alias="Reboot")
+    """Labels that ask for a reboot. They are also set when a GPU reset would do."""
+    replace_node: Labels = Field(default={}, alias="Replace")
     """Labels that ask for another machine."""
 
 
@@ -280,6 +281,17 @@ class CheckSpec(Model):
         if unknown := [reason.value for reason in severity if not Reason.knows(reason)]:
             raise ValueError(f"{unknown[0]!r} is not a reason; the manual's reasons.md lists them")
         return severity
+
+    @field_validator("repair")
+    @classmethod
+    def _keeps_nodes_selected(cls, repair: Repair, info: ValidationInfo) -> Repair:
+        selector = info.data.get("node_selector") or Selector()
+        keys = {*selector.match_labels, *(one.key for one in selector.match_expressions)}
+        if both := keys & {*repair.labels.reboot, *repair.labels.replace_node}:
+            raise ValueError(
+                f"the label {min(both)!r} is in spec.nodeSelector, so a node in repair would leave"
+            )
+        return repair
 
     @field_validator("time_zone")
     @classmethod

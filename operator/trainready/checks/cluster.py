@@ -104,10 +104,13 @@ class ClusterView:
 
     def tolerating(self, pod: Json, names: Iterable[str]) -> Json:
         """The pod or template, tolerating the cordons and taints of those nodes that await a retest."""
-        keys: set[str] = set()
+        taints: set[tuple[str, str]] = set()
         for node in (self.nodes[name] for name in names):
             if (node.taints or node.cordoned) and self._awaits_retest(node):
-                keys |= {CORDON_TAINT, *(t["key"] for t in node.taints if t["effect"] == "NoSchedule")}
-        others = sorted(keys - set(self.operator.taints.all))
-        added = ({"key": key, "operator": "Exists", "effect": "NoSchedule"} for key in others)
+                # Repair systems fence a node with NoExecute, and may keep that until the node has passed.
+                effects = ("NoSchedule", "NoExecute") if self.reports[node.name].repair else ("NoSchedule",)
+                taints |= {(t["key"], t["effect"]) for t in node.taints if t["effect"] in effects}
+                taints.add((CORDON_TAINT, "NoSchedule"))
+        others = sorted(taint for taint in taints if taint[0] not in self.operator.taints.all)
+        added = ({"key": key, "operator": "Exists", "effect": effect} for key, effect in others)
         return pod | {"spec": pod["spec"] | {"tolerations": [*pod["spec"].get("tolerations", ()), *added]}}

@@ -18,6 +18,7 @@ from trainready.checks.task import Json, Task
 from trainready.facts.host import HostFacts
 from trainready.facts.node import BOOT_GRACE
 from trainready.facts.packed import pack, unpack
+from trainready.facts.same_machine import gpu_ids
 from trainready.findings import Assessment, Scope, one_line
 from trainready.rules.host import carry_over
 from trainready.rules.network.switches import lift_to_switches
@@ -57,6 +58,7 @@ class HostReader(Probe):
             evidence=report.evidence.replace(host=pack(facts), earlier_host=report.evidence.host),
             software=one_line(facts.software) if facts.software else report.software,
             gpus=max(report.gpus or 0, len(facts.gpus)) or None,
+            gpu_ids=gpu_ids(facts, report.gpu_ids),
             mig=(any(gpu.mig for gpu in facts.gpus) or None) if facts.nvml == "ok" else report.mig,
             gpu_model=next((gpu.model for gpu in facts.gpus if gpu.model), report.gpu_model),
         )

@@ -8,6 +8,7 @@ from trainready.cli.demo import demo
 from trainready.cli.diagnose import diagnose
 from trainready.cli.explain import explain
 from trainready.cli.init import init
+from trainready.cli.machines import machines
 from trainready.cli.mfu import mfu
 from trainready.cli.operator import operator
 from trainready.cli.options import Context, Kubeconfig
@@ -49,7 +50,8 @@ def _before_the_command(
 
 
 # --help lists the commands in this order, beginning with those that someone on call needs.
-for command in (status, explain, report, run, release, diagnose, mfu, init, demo, sim, operator, unmark):
+_ON_CALL = (status, explain, report, run, release, machines, diagnose)
+for command in (*_ON_CALL, mfu, init, demo, sim, operator, unmark):
     app.command()(command)
 app.command(
     add_help_option=False, context_settings={"allow_extra_args": True, "ignore_unknown_options": True}

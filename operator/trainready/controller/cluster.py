@@ -9,6 +9,7 @@ from pydantic import ValidationError
 from trainready.api.spec import CheckSpec, Selector
 from trainready.checks.task import OperatorSettings, Task
 from trainready.controller.concurrency import Signal
+from trainready.controller.histories import Histories
 from trainready.controller.lease import Lease
 from trainready.controller.node_cache import NodeCache
 from trainready.controller.task_cache import TaskCache
@@ -49,6 +50,7 @@ class Cluster:
         self.report_names = Informer(client, REPORT_METADATA, key_of, self.report_changed, optional=True)
         """The names of all reports, which are watched only to notice that somebody deleted one."""
         self.checks = Informer(client, CHECKS, _peer, self.check_changed)
+        self.histories = Histories(client, self.check_changed)
         self.turn = asyncio.Lock()
         """A check holds this from snapshot to last write, so two never take the same node or budget slot."""
         self.nodes_in_doubt: set[str] = set()
@@ -65,6 +67,7 @@ class Cluster:
             nodes.pods,
             nodes.other_claims,
             *ours,
+            self.histories.informer,
             self.watchers.pods,
             self.watchers.daemon_sets,
         )

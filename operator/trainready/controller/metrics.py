@@ -19,7 +19,7 @@ from trainready.api.units import gigabytes, seconds
 from trainready.findings import Severity
 from trainready.reconcile.gates.policy import Gate
 
-# With a verdict, four bandwidths, a link speed and a NIC count, a node has at most 16 series.
+# With its verdict, figures and repair, a node has at most 17 series.
 MAX_FINDINGS_PER_NODE = 8
 
 _GAUGES = {
@@ -42,6 +42,10 @@ _GAUGES = {
     "node_link_speed_bytes_per_second": ("The rate of the slowest compute NIC that is up.", "check node"),
     "node_nics": ("Compute NICs that are up.", "check node"),
     "node_detection_seconds": ("How long the watcher's last failure took to reach the report.", "check node"),
+    "node_repair_seconds": (
+        "How long the node's repair has been in its state.",
+        "check node action reason state",
+    ),
     "gate_check_missing": ("1 if the gate names no existing check.", "kind name check"),
     "gate_overridden": ("1 while an override holds the gate open.", "kind name check"),
 }
@@ -99,6 +103,9 @@ class Snapshot(Collector):
             yield from _check_samples(check, self.now)
             for node, report in check.reports.items():
                 yield from _node_samples(check.name, node, report)
+                if repair := report.repair:
+                    labels = (check.name, node, repair.action.value, repair.reason.value, repair.state.value)
+                    yield "node_repair_seconds", labels, (self.now - repair.since).total_seconds()
                 if report.current(Stage.HOST_PROBE, self.now):
                     yield from _link_samples(check.name, node, report)
                 if report.current(Stage.TRIALS, self.now):

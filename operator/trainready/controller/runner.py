@@ -187,6 +187,7 @@ class Runner:
         await self._requested.refresh(
             request_of(body["metadata"].get("annotations") or {}), self.store.status
         )
+        await cluster.histories.refresh()
         for name in list(cluster.nodes_in_doubt):
             if node := await cluster.client.get(NODES, name):
                 cluster.node_cache.nodes.absorb(node)
@@ -251,6 +252,7 @@ class Runner:
                 name: peer.takes_over for name, peer in cluster.checks.items.items() if name != self.name
             },
             refusals=dict(self._refusals),
+            histories=cluster.histories.snapshot(),
             inventory=self._inventory,
             watchers=watchers,
             backlog=self._backlog,
@@ -320,6 +322,10 @@ class Runner:
                 await self.store.delete_report(node)
             case actions.DropSightings(sightings):
                 cluster.watchers.judged(self.name, sightings)
+            case actions.SaveHistory(name, history):
+                await cluster.histories.save(name, history)
+            case actions.DeleteHistory(name):
+                await cluster.histories.delete(name)
             case actions.NodePatch():
                 await self._mark(action)
             case actions.SaveStatus(status, event):

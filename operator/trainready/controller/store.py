@@ -11,11 +11,10 @@ from trainready.api.report import ReportStatus
 from trainready.api.status import CheckStatus
 from trainready.api.storage import report_name, report_object
 from trainready.kube import ApiError, Client, Json
+from trainready.kube.client import JSON_PATCH
 from trainready.kube.kinds import CHECKS, REPORTS
 
 logger = logging.getLogger(__name__)
-
-_JSON_PATCH = "application/json-patch+json"
 
 
 class CheckGone(Exception):
@@ -95,14 +94,14 @@ class Store:
             {"op": "add", "path": "/status", "value": status.as_json()},
         ]
         self._status_in_doubt = True
-        await self._client.patch(CHECKS, self._name, patch, subresource="status", content_type=_JSON_PATCH)
+        await self._client.patch(CHECKS, self._name, patch, subresource="status", content_type=JSON_PATCH)
         self.status, self._status_in_doubt = status, False
 
     async def save_report(self, node: str, status: ReportStatus) -> None:
         body = report_object(self._name, self._uid, node, status)
         patch = [{"op": "add", "path": "/status", "value": body["status"]}]
         update = partial(
-            self._client.patch, REPORTS, body["metadata"]["name"], patch, content_type=_JSON_PATCH
+            self._client.patch, REPORTS, body["metadata"]["name"], patch, content_type=JSON_PATCH
         )
         create = partial(self._client.create, REPORTS, body)
         exists = node in self.reports and node not in self._lost

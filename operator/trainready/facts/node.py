@@ -8,6 +8,7 @@ from typing import Any
 
 from trainready.api import names
 from trainready.api.holds import Hold, read_holds
+from trainready.api.repair import CONDITIONS, REPAIR_ANNOTATION, RepairRequest, read_request
 from trainready.facts.pod.resources import GPU_RESOURCE, is_gpu, quantity
 
 BOOT_GRACE = timedelta(minutes=3)
@@ -48,6 +49,9 @@ class Node:
     system_uuid: str | None = None
     condition: tuple[str, str] | None = None
     """Status and reason of TrainingReady."""
+    repair: RepairRequest | None = None
+    repair_conditions: Mapping[str, tuple[str, str]] = field(default_factory=dict)
+    """Status and reason of each condition that asks for repair, by type."""
     resource_version: str = field(default="", compare=False)
 
     def taint(self, key: str) -> Mapping[str, Any] | None:
@@ -127,5 +131,11 @@ def node_of(body: Mapping[str, Any]) -> Node:
         provider_id=spec.get("providerID") or None,
         system_uuid=(status.get("nodeInfo") or {}).get("systemUUID") or None,
         condition=(ours["status"], ours.get("reason", "")) if ours else None,
+        repair=read_request(annotations.get(REPAIR_ANNOTATION)),
+        repair_conditions={
+            kind: (one["status"], one.get("reason", ""))
+            for kind, one in conditions.items()
+            if kind in CONDITIONS
+        },
         resource_version=metadata["resourceVersion"],
     )

@@ -25,6 +25,7 @@ Json = dict[str, Any]
 
 MERGE = "application/merge-patch+json"
 STRATEGIC = "application/strategic-merge-patch+json"
+JSON_PATCH = "application/json-patch+json"
 APPLY = "application/apply-patch+yaml"
 _METADATA = "application/json;as={};g=meta.k8s.io;v=v1,application/json"
 

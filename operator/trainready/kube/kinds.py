@@ -32,6 +32,7 @@ class Kind:
 CHECKS = Kind(GROUP, VERSION, "traininghealthchecks")
 REPORTS = Kind(GROUP, VERSION, "nodehealthreports")
 REPORT_METADATA = replace(REPORTS, metadata_only=True)
+HISTORIES = Kind(GROUP, VERSION, "machinehistories")
 
 CONFIG_MAPS = Kind("", "v1", "configmaps")
 EVENTS = Kind("", "v1", "events")

@@ -6,6 +6,8 @@ from datetime import datetime
 from typing import Any
 
 from trainready.api.holds import Hold
+from trainready.api.machine import MachineHistory
+from trainready.api.repair import RepairRequest
 from trainready.api.report import ReportStatus
 from trainready.api.status import CheckStatus
 from trainready.checks.task import Json, Task
@@ -81,6 +83,17 @@ class DropSightings:
 
 
 @dataclass(frozen=True)
+class SaveHistory:
+    name: str
+    history: MachineHistory
+
+
+@dataclass(frozen=True)
+class DeleteHistory:
+    name: str
+
+
+@dataclass(frozen=True)
 class Event:
     reason: str
     message: str
@@ -100,6 +113,9 @@ class NodePatch:
     condition: tuple[str, str] | None
     message: str = ""
     events: tuple[Event, ...] = ()
+    repair: RepairRequest | None = None
+    repair_conditions: Mapping[str, tuple[str, str] | None] = field(default_factory=dict)
+    """Only those that change. None removes one."""
 
     @property
     def held_by(self) -> tuple[str, ...]:
@@ -111,9 +127,10 @@ class NodePatch:
 
     @property
     def changes_metadata(self) -> bool:
-        """Whether it changes more than the condition."""
+        """Whether it changes more than conditions."""
         node, new = self.node, (self.taints, self.holds, self.held_by, self.impaired_by)
-        return bool(self.labels) or new != (node.taints, node.holds, node.held_by, node.impaired_by)
+        changed = new != (node.taints, node.holds, node.held_by, node.impaired_by)
+        return changed or bool(self.labels) or self.repair != node.repair
 
 
 @dataclass(frozen=True)
@@ -131,6 +148,8 @@ Action = (
     | Delete
     | SaveReport
     | DeleteReport
+    | SaveHistory
+    | DeleteHistory
     | NodePatch
     | SaveStatus
     | DropSightings

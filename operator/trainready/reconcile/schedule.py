@@ -71,6 +71,8 @@ def probe_due(spec: CheckSpec, node: Node, report: ReportStatus | None, early: f
     if node.boot_id != report.boot_id:
         return AT_ONCE
     last_try = max([result.time, *(found.seen for found in result.findings if found.seen)])
+    if report.probe_wanted and last_try < report.probe_wanted:
+        return AT_ONCE
     return last_try + timedelta(seconds=seconds(spec.host_probe.interval) * (1 - early))
 
 

@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 
+from trainready.api.machine import MachineHistory
 from trainready.api.spec import Selector
 from trainready.api.status import Stage
 from trainready.checks.base import Planned
@@ -56,6 +57,8 @@ class State(ClusterView):
     refusals: Mapping[str, Refusal] = field(default_factory=dict)
     """Nodes to leave as they are for now, so that they hold up nothing else."""
     turns: TurnView = field(default_factory=TurnView)
+    histories: Mapping[str, MachineHistory] | None = field(default_factory=dict)
+    """Every machine's history, by its object's name. None while the API server refuses to store them."""
     backlog: Backlog | None = None
     watchers: Watchers = field(default_factory=Watchers)
     deadlines: Deadlines = field(default_factory=dict)

@@ -19,7 +19,7 @@ from trainready.reconcile.health.review import rests_on_workloads
 from trainready.reconcile.health.sync import save_reports, save_status, sync_status
 from trainready.reconcile.migration import migrated, migrated_status
 from trainready.reconcile.remediation.quarantine import holds_on
-from trainready.reconcile.remediation.taints import hands_off_patch, parting_patch
+from trainready.reconcile.remediation.taints import hands_off_patch, parting_patch, upkeep_patches
 from trainready.reconcile.run.closing import close_run
 from trainready.reconcile.run.collect import collect, enrolled
 from trainready.reconcile.run.for_job import taken_in
@@ -250,6 +250,7 @@ def invalid(state: State, problem: str, now: datetime, *, observes: bool = False
     nodes = (node for node in state.all_nodes if node.name not in state.refusals)
     freed = (node for node in nodes if observes or OPT_OUT_LABEL in node.labels)
     marks = [change for node in freed if (change := hands_off_patch(state, node, now))]
+    marks += upkeep_patches(state, {change.node.name for change in marks}, now)
     retry_at = min((refusal.retry_at for refusal in state.refusals.values()), default=None)
     status = invalid_status(state.check, problem, now)
     return Decision([save_status(state, status), [*_stop_tests(state), *marks]], retry_at)

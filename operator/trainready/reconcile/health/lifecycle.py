@@ -115,6 +115,14 @@ def retest_now(report: ReportStatus, now: datetime) -> ReportStatus:
     )
 
 
+def repaired(report: ReportStatus, now: datetime, *, new_parts: bool = False) -> ReportStatus:
+    """The report of a node that has been worked on. Its retests start afresh, and new parts end its hold."""
+    backoff = report.backoff.replace(failures=0)
+    if new_parts:
+        backoff = backoff.replace(relapses=0, hold_until=None, recovery_time=None)
+    return retest_now(report.replace(backoff=backoff), now)
+
+
 def set_selected(report: ReportStatus, selected: bool, now: datetime) -> ReportStatus:
     """The report of a node that the check's selector does or does not match."""
     if selected == (report.life.left_time is None):

@@ -206,10 +206,10 @@ def filed(spec: CheckSpec, update: Update, origin: Origin | None = None) -> Repo
     return owe_test(report) if update.owes_test else report
 
 
-def inherit(
+def with_failures(
     spec: CheckSpec, report: ReportStatus, findings: Iterable[NodeFinding], now: datetime
 ) -> ReportStatus:
-    """The report with failures that someone else measured. Only its own tests can rule them out."""
+    """The report with those of the findings that it lacks, each in the result of its source."""
     known = {found.identity for result in report.results for found in result.findings}
     for found in findings:
         if found.stage and found.identity not in known:
@@ -219,7 +219,14 @@ def inherit(
             report = with_results(
                 spec, report, result.replace(findings=worst(spec, [*result.findings, found]))
             )
-    return with_results(spec, without_pass(report))
+    return report
+
+
+def inherit(
+    spec: CheckSpec, report: ReportStatus, findings: Iterable[NodeFinding], now: datetime
+) -> ReportStatus:
+    """The report with failures that someone else measured. Only its own tests can rule them out."""
+    return with_results(spec, without_pass(with_failures(spec, report, findings, now)))
 
 
 def amend(

@@ -24,6 +24,8 @@ from trainready.reconcile.health.shared_faults import isolated, marked_shared, s
 from trainready.reconcile.health.suspicion import has_new_sign, with_suspicion
 from trainready.reconcile.health.verdict import OTHER_TEST_GRACE, Subject, judged
 from trainready.reconcile.remediation.quarantine import hands_off, holds_seen_by
+from trainready.reconcile.repair.machines import Machines
+from trainready.reconcile.repair.timeline import note_passes, remember
 from trainready.reconcile.schedule import NEVER
 from trainready.reconcile.state import State
 from trainready.topology.blocks import in_blocks
@@ -45,6 +47,7 @@ class Review:
     none_runs_nccl: bool
     """Whether no selected node can run NCCL, by design."""
     valid_until: datetime
+    machines: Machines
 
 
 def rests_on_workloads(state: State, name: str) -> bool:
@@ -145,6 +148,8 @@ def review(spec: CheckSpec, state: State, reports: Mapping[str, ReportStatus], n
     current, shared = current | named, shared + on_labels
     switches = _switch_faults(current.values())
     left = {name: current.pop(name) for name in left}
+    machines = Machines(state, now)
+    current |= remember(spec, state, machines, current, now)
     deadlines = [NEVER, *(at for node in state.nodes.values() if (at := node.settles_at) and at > now)]
     deadlines += [report.life.left_time + LEAVING_GRACE for report in left.values() if report.life.left_time]
     for name, report in current.items():
@@ -153,5 +158,6 @@ def review(spec: CheckSpec, state: State, reports: Mapping[str, ReportStatus], n
         deadlines += [result.expires for result in report.results if result.holds(now)]
         if (since := current[name].other_test_since) and now < since + OTHER_TEST_GRACE:
             deadlines.append(since + OTHER_TEST_GRACE)
+    note_passes(state, machines, current, now)
     current = with_suspicion(state, current)
-    return Review(current, left, shared, bool(nodes) and all(no_nccl.values()), min(deadlines))
+    return Review(current, left, shared, bool(nodes) and all(no_nccl.values()), min(deadlines), machines)

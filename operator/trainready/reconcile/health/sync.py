@@ -11,6 +11,7 @@ from trainready.reconcile.health.conditions import status_of
 from trainready.reconcile.health.review import review
 from trainready.reconcile.remediation.budget import remediate
 from trainready.reconcile.remediation.taints import node_patches
+from trainready.reconcile.repair.handoff import plan_repairs
 from trainready.reconcile.state import State
 
 
@@ -45,17 +46,26 @@ def sync_status(
     """The writes after a review. `status` has its run fields up to date, and `judged` changed reports.
 
     Reports are written before the status that moves on from them, and releases come before taints, so that
-    the budget always holds.
+    the budget always holds. A history records a request for repair before the node does.
     """
     reviewed = review(spec, state, {**state.reports, **judged}, now)
     remediation = remediate(spec, state, reviewed.reports, reviewed.left, now)
-    reports = reviewed.reports | reviewed.left | remediation.reports
-    marks = node_patches(spec, state, reviewed.reports, reviewed.left, remediation, now)
+    current = reviewed.reports | remediation.reports
+    repairs = plan_repairs(spec, state, current, remediation, reviewed.machines, now)
+    reports = current | reviewed.left | repairs.reports
+    marks = node_patches(spec, state, reviewed.reports, reviewed.left, remediation, repairs.requests, now)
     deletes = [DeleteReport(name) for name in state.reports if name not in reports]
     status = status_of(spec, state, status, reviewed, remediation, marks.tainted, now)
-    until = min([reviewed.valid_until, *(refusal.retry_at for refusal in state.refusals.values())])
+    retries = (refusal.retry_at for refusal in state.refusals.values())
+    until = min(reviewed.valid_until, repairs.valid_until, reviewed.machines.expire(), *retries)
     return Decision(
-        [save_reports(state, reports), marks.others, [*marks.taints, *deletes], save_status(state, status)],
+        [
+            save_reports(state, reports),
+            reviewed.machines.writes(),
+            marks.others,
+            [*marks.taints, *deletes],
+            save_status(state, status),
+        ],
         wake_at=until,
         review_at=until,
     )

@@ -28,7 +28,8 @@ def is_tainted(state: State, node: Node) -> bool:
 
 def carries_marks(node: Node, check: str) -> bool:
     held = check in node.held_by or any(hold.check == check for hold in node.holds)
-    return held or names.PASSED_LABEL_PREFIX + check in node.labels
+    asked = node.repair is not None and node.repair.check == check
+    return held or asked or names.PASSED_LABEL_PREFIX + check in node.labels
 
 
 def brief(findings: Iterable[NodeFinding]) -> tuple[NodeFinding, ...]:

@@ -1,12 +1,13 @@
 """Writing holds as taints, annotations, a label and a condition. What others set is never changed."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
 from trainready.api import names
 from trainready.api.holds import Hold
 from trainready.api.open_findings import under_test
+from trainready.api.repair import RepairRequest
 from trainready.api.report import NodeState, ReportStatus, Verdict
 from trainready.api.spec import CheckSpec
 from trainready.checks.cluster import Reports
@@ -24,6 +25,7 @@ from trainready.reconcile.remediation.quarantine import (
     is_tainted,
 )
 from trainready.reconcile.remediation.startup_taint import NEVER_VERIFIED_LABEL, Taints, exchanged
+from trainready.reconcile.repair.marks import upheld, with_request
 from trainready.reconcile.state import State
 
 RELEASED = ("True", "Released")
@@ -97,8 +99,12 @@ def _patch(
     report: ReportStatus | None = None,
     *,
     leaving: bool = False,
+    requests: Mapping[str, RepairRequest | None] | None = None,
 ) -> NodePatch | None:
-    """The change that brings a node in line with the holds and its report. With `holds` None, they stay."""
+    """The change that brings a node in line with the holds and its report. With `holds` None, they stay.
+
+    Its request for repair is the one in `requests`, or else the one that it has, while the holds support it.
+    """
     passed = report is not None and report.verdict is Verdict.HEALTHY
     # A node that fails, or has yet to pass after a failure, keeps no TrainingReady of True.
     failing = report is not None and report.life.state in (NodeState.FAILED, NodeState.RECOVERING)
@@ -108,7 +114,7 @@ def _patch(
     )
     verified = report is not None and _verified(state, report) and node.has_taint(keys.unverified)
     marked = node.held_by or node.holds or node.condition or NEVER_VERIFIED_LABEL in node.labels
-    if not (labels or verified or holds or marked):
+    if not (labels or verified or holds or marked or node.repair or node.repair_conditions):
         return None
 
     before = holds_on(node, keys, now)
@@ -124,7 +130,11 @@ def _patch(
     failed = failing and bool(report and report.progress and report.progress.unverified)
     taints, noted = exchanged(node, keys, taints, overruled | holds, failed=failed, passed=passed)
     change = NodePatch(node, tuple(taints), tuple(holds.values()), labels | noted, condition, message, events)
-    return change if change.changes_metadata or condition != node.condition else None
+    request = upheld(state, node, (requests or {}).get(node.name, node.repair), holds, leaving=leaving)
+    change = with_request(change, request, last=last and request is None)
+    return (
+        change if change.changes_metadata or change.repair_conditions or condition != node.condition else None
+    )
 
 
 def parting_patch(state: State, node: Node, now: datetime, *, retain: bool = False) -> NodePatch | None:
@@ -140,6 +150,19 @@ def hands_off_patch(state: State, node: Node, now: datetime) -> NodePatch | None
         return None
     holds = holds_on(node, state.operator.taints, now)
     return _patch(state, node, {c: h for c, h in holds.items() if c != state.check.name}, now, leaving=True)
+
+
+def upkeep_patches(state: State, done: Collection[str], now: datetime) -> list[NodePatch]:
+    """While the spec is invalid: the changes that end requests for repair after a reboot or a release."""
+    changes = []
+    for node in state.all_nodes:
+        if node.repair and node.name not in done and node.name not in state.refusals:
+            holds = holds_on(node, state.operator.taints, now)
+            if upheld(state, node, node.repair, holds) is None:
+                changes.append(
+                    with_request(NodePatch(node, node.taints, node.holds, {}, node.condition), None)
+                )
+    return changes
 
 
 def _verified(state: State, report: ReportStatus) -> bool:
@@ -171,6 +194,7 @@ def node_patches(
     reports: Reports,
     left: Reports,
     remediation: RemediationPlan,
+    requests: Mapping[str, RepairRequest | None],
     now: datetime,
 ) -> NodePatches:
     patches = NodePatches()
@@ -180,7 +204,9 @@ def node_patches(
         elif hands_off(spec, node):
             change = hands_off_patch(state, node, now)
         else:
-            change = _patch(state, node, remediation.holds.get(name), now, reports.get(name))
+            change = _patch(
+                state, node, remediation.holds.get(name), now, reports.get(name), requests=requests
+            )
         tainted = is_tainted(state, replace(node, taints=change.taints) if change else node)
         patches.tainted += tainted
         if change:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from trainready.api import names
+from trainready.api.repair import RepairProgress
 from trainready.api.report import ReportStatus, Verdict
 from trainready.api.spec import CheckSpec
 from trainready.api.status import CheckStatus
@@ -23,6 +24,7 @@ from trainready.topology.domains import Domain
 from trainready.views.check import CheckView, NoAnswer, caveats
 from trainready.views.collector import LIKE_NODES
 from trainready.views.explain.repeat import Repeat, repeat
+from trainready.views.machines import Machine, read_machine
 from trainready.views.node.details import NodeDetails, details_of, partners_of
 from trainready.views.reading import node_body, read_checks, read_node, read_report, reports
 from trainready.views.rows import node_row, with_report
@@ -41,6 +43,8 @@ class Explanation(NodeDetails):
     other_checks: dict[str, Verdict]
     released: str | None
     """When and why `trainready release` overruled the findings."""
+    repair: RepairProgress | None = None
+    machine: Machine | None = None
     repeat: Repeat | None
     repeat_problem: str | None
     """Why there is no manifest."""
@@ -148,6 +152,8 @@ async def explain(
         caveats=(*caveats(check, now), *_has_left(check, report, now)),
         other_checks=other_checks,
         released=annotations.get(names.RELEASED_ANNOTATION) if details.overruled else None,
+        repair=report.repair,
+        machine=await read_machine(client, node),
         repeat=manifest,
         repeat_problem=problem,
     )

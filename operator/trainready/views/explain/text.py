@@ -9,6 +9,7 @@ from trainready.api.report import NodeFinding, NodeState, Verdict
 from trainready.findings import RepairAction, fix_of
 from trainready.views.ages import Age
 from trainready.views.explain.explanation import Explanation
+from trainready.views.machines import repair_line, timeline_lines
 from trainready.views.node.checklist import Layer
 from trainready.views.node.details import PortRow
 from trainready.views.node.identity import Identity, PartRow
@@ -53,6 +54,8 @@ def _answer(details: Explanation) -> Iterator[Text]:
     yield line("  Taint     ", ", ".join(node.taints) or untainted)
     if details.released:
         yield line("  Released  ", details.released)
+    if details.repair:
+        yield repair_line(details.repair, now)
     times = f"probed {_age(details.probe_age, now)}; NCCL test {_age(node.nccl, now)}"
     if retest := details.retest_time:
         times += f"; retest {relative(retest, now) if retest > now else 'due'}"
@@ -157,6 +160,7 @@ def explain_lines(details: Explanation, flags: str = "") -> Iterator[Text]:
     """All that `explain` prints. `flags` go into the commands that it suggests."""
     node = details.node
     yield from _answer(details)
+    yield from timeline_lines(details.machine) if details.machine else ()
     yield from _evidence(details)
     yield from _for_a_ticket(details, flags)
     if details.repeat:

@@ -1,0 +1,38 @@
+"""Which repair a failure calls for next: a GPU reset, a reboot, and then another machine."""
+
+from datetime import datetime, timedelta
+
+from trainready.api.machine import Happening, MachineHistory
+from trainready.api.repair import LADDER, RepairRequest
+from trainready.api.report import NodeFinding
+from trainready.findings import RepairAction
+from trainready.reconcile.repair.machines import WEEK
+
+MAX_REBOOTS = 2
+RESET_WITHIN = timedelta(minutes=30)
+"""How long a reset may take to clear the fault, before a reboot is asked for in its place."""
+
+
+def next_repair(
+    cause: NodeFinding,
+    history: MachineHistory | None,
+    standing: RepairRequest | None,
+    boot_id: str | None,
+    now: datetime,
+) -> RepairAction:
+    """The finding's action, or a stronger one if the machine has had that within a week.
+
+    Reboots count whatever they were for, since one bad part can show as several reasons in turn. They are
+    counted as the boots in which one was asked for, so none is missed while the operator is down.
+    """
+    asked = history.counted(Happening.REQUESTED, now - WEEK) if history else []
+    boots = {event.boot_id for event in asked if event.action is not RepairAction.REPLACE} - {boot_id}
+    least = RepairAction.RESET_GPU
+    if len(boots) >= MAX_REBOOTS:
+        least = RepairAction.REPLACE
+    elif standing:
+        late = cause.seen is not None and cause.seen >= standing.since + RESET_WITHIN
+        least = RepairAction.REBOOT if late and standing.action is least else standing.action
+    elif boots or (history and history.counted(Happening.RESET, now - WEEK)):
+        least = RepairAction.REBOOT
+    return max(cause.action or least, least, key=LADDER.index)
