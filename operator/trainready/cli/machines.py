@@ -31,9 +31,7 @@ def machines(
     wanted = None if name is None else name.removeprefix("node/")
     found = with_cluster(kubeconfig, context, lambda client: read_machines(client, wanted))
     if wanted is not None and not found:
-        fail(
-            f"no machine with a history has the name or the GPU {wanted!r}; only one that failed has a history"
-        )
+        fail(f"no history has the name or the GPU {wanted!r}; only a machine that failed has one")
     shown = found[: top or None]
     if output == "json":
         typer.echo(json.dumps({"total": len(found), "machines": [one.as_json() for one in shown]}, indent=2))

@@ -35,7 +35,8 @@ class NodeHealthCheck:
                     self.reboots.append(name)
                     self.nodes.reboot(name)
             elif name in self.remediations:
-                if timedelta(0) <= self.healthy_delay <= now - self._healthy_since.setdefault(name, now):
+                healthy_for = now - self._healthy_since.setdefault(name, now)
+                if timedelta(0) <= self.healthy_delay <= healthy_for:
                     self.remediations.remove(name)
                     self.nodes.fence(name, False)
 
@@ -67,7 +68,7 @@ class FakeNodes:
 
 
 def repairing(cluster, system, minutes):
-    """Let the operator and the repair system work side by side. The system sees each change, as by a watch."""
+    """Let the operator and the repair system work. The system sees each change, as through a watch."""
     for _ in range(minutes):
         limit = cluster.now + timedelta(minutes=1)
         while cluster.tick(limit):

@@ -198,9 +198,8 @@ def test_a_pod_that_tolerates_the_taint_pauses_the_request(taken):
 
 
 def test_a_node_without_our_taint_is_not_handed_over():
-    assert state_of(cluster := fleet(xid(), remediation={"maxTainted": 0})) == "NotTainted" and not asked(
-        cluster
-    )
+    cluster = fleet(xid(), remediation={"maxTainted": 0})
+    assert state_of(cluster) == "NotTainted" and not asked(cluster)
     cluster.taint(BAD, KEYS.unhealthy, "RMA-1234")
     assert not asked(cluster.wait(minutes=5))
 
