@@ -570,6 +570,11 @@ spec:
               gpus:
                 description: The most GPUs that the host probe has found.
                 type: integer
+              gpuIds:
+                description: Its GPUs' UUIDs, or else their serials. They say which MachineHistory is this node's.
+                type: array
+                items:
+                  type: string
               mig:
                 description: Whether any of its GPUs is split by MIG.
                 type: boolean
@@ -661,6 +666,49 @@ spec:
                     description: When suspicion last held the node. It does so at most once in six hours.
                     type: string
                     format: date-time
+              repair:
+                description: How far the node's repair has come.
+                type: object
+                required:
+                - action
+                - reason
+                - state
+                - since
+                - message
+                properties:
+                  action:
+                    description: The repair.
+                    type: string
+                    enum:
+                    - ResetGPU
+                    - Reboot
+                    - Replace
+                    - Inspect
+                    - FixFabric
+                    - FixConfig
+                    - FixJob
+                    - None
+                  reason:
+                    description: The failure that calls for it. The manual's reasons.md lists them.
+                    type: string
+                    pattern: ^[A-Z][A-Za-z0-9]{0,62}$
+                  state:
+                    description: Requested while it is asked for, Retesting after it, and else what it waits for.
+                      Such as NotTainted, NodeBusy, Confirming, NoHistory, DailyLimit, BudgetFull, Requested, Retesting.
+                    type: string
+                    pattern: ^[A-Z][A-Za-z0-9]{0,62}$
+                  since:
+                    description: When it entered that state.
+                    type: string
+                    format: date-time
+                  message:
+                    description: The state, as a sentence.
+                    type: string
+              probeWanted:
+                description: A repair, of this node or a like one, waits until this node has had a host probe since
+                  this time.
+                type: string
+                format: date-time
               startFailures:
                 description: The probes whose container does not start. The node is not fit while there is one.
                 type: array

@@ -462,17 +462,31 @@ spec:
                     default: {}
                     properties:
                       Reboot:
-                        description: Labels that ask for a reboot.
+                        description: Labels that ask for a reboot. They are also set when a GPU reset would do.
                         type: object
                         maxProperties: 8
+                        x-kubernetes-validations:
+                        - message: must have label keys such as example.com/reboot
+                          rule: self.all(key, key.matches('^([^/]{1,253}/)?[^/]*$') && key.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))
+                        - message: must have no key under kubernetes.io, k8s.io or trainready.io
+                          rule: self.all(key, !key.matches('^([^/]*[.])?(kubernetes|k8s|trainready)[.]io/'))
                         additionalProperties:
                           type: string
+                          pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                          maxLength: 63
                       Replace:
                         description: Labels that ask for another machine.
                         type: object
                         maxProperties: 8
+                        x-kubernetes-validations:
+                        - message: must have label keys such as example.com/reboot
+                          rule: self.all(key, key.matches('^([^/]{1,253}/)?[^/]*$') && key.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))
+                        - message: must have no key under kubernetes.io, k8s.io or trainready.io
+                          rule: self.all(key, !key.matches('^([^/]*[.])?(kubernetes|k8s|trainready)[.]io/'))
                         additionalProperties:
                           type: string
+                          pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                          maxLength: 63
             default: {}
           status:
             description: The check's answer.

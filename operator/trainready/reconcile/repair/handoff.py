@@ -105,7 +105,7 @@ class _Planner:
         if cause.stage == SOURCE:
             return False
         reboot = history.last(Happening.REBOOTED) if history else None
-        up_since = max(filter(None, (node.ready_since, reboot and reboot.time)), default=None)
+        up_since = max(filter(None, (node.ready_since, reboot.time if reboot else None)), default=None)
         if up_since and cause.seen and cause.seen < up_since.replace(microsecond=0):
             self._probe_at(node.name, min(up_since, self.now).replace(microsecond=0))
             return True
