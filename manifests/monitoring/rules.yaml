@@ -52,6 +52,28 @@ spec:
           annotations:
             summary: Check {{ $labels.check }} has had fewer than minHealthy nodes with an NCCL pass for a day.
             runbook_url: docs/on-call.md#on-a-busy-cluster
+        - alert: TrainreadyCoverageLow
+          expr: max by (check) (max_over_time(trainready_coverage_ratio[10m])) < 0.5
+          for: 24h
+          labels: {severity: info}
+          annotations:
+            summary: For a day, most nodes of check {{ $labels.check }} have had no NCCL pass within maxAge.
+            runbook_url: docs/turns.md#which-nodes-get-a-turn
+        - alert: TrainreadyTurnsPaused
+          expr: max by (check) (max_over_time(trainready_turns_paused[10m])) == 1
+          for: 1h
+          labels: {severity: warning}
+          annotations:
+            summary: The API server keeps refusing the pods of turns. The Event TurnsPaused says why.
+            runbook_url: docs/turns.md#with-other-tools
+        - alert: TrainreadyTurnsCostly
+          expr: >-
+            sum by (check) (increase(trainready_held_gpu_seconds_total[1d])) / 86400
+            / max by (check) (max_over_time(trainready_gpus[1d])) > 0.02
+          labels: {severity: warning}
+          annotations:
+            summary: Turns of check {{ $labels.check }} kept {{ $value | humanizePercentage }} of a day's GPU time from jobs.
+            runbook_url: docs/monitoring.md#alerts
         - alert: TrainreadyResultsAging
           expr: max by (check) (trainready_check_age_seconds / trainready_check_max_age_seconds) > 0.8
           for: 5m

@@ -47,6 +47,7 @@ def test_what_is_not_measured_has_no_series():
     ) == [
         "trainready_leader 1.0",
         'trainready_test_gpu_seconds_total{check="c"} 0.0',
+        'trainready_held_gpu_seconds_total{check="c"} 0.0',
         'trainready_node_verdict{check="c",node="n",verdict="Unknown"} 1.0',
         'trainready_gate_check_missing{check="typo",kind="Namespace",name="n"} 1.0',
         'trainready_gate_overridden{check="typo",kind="Namespace",name="n"} 0.0',

@@ -117,6 +117,26 @@ tests:
           - {labels: '{alertname="TrainreadyCheckNotReady",check="a",severity="critical"}', value: 1}
           - {labels: '{alertname="TrainreadyCheckNotTested",check="b",severity="warning"}', value: 1}
 
+  - name: turns that cover too little, are refused or cost too much, beside a check whose turns work
+    interval: 5m
+    input_series:
+      - {series: trainready_leader, values: 1x300}
+      - {series: 'trainready_coverage_ratio{check="bad"}', values: 0.3x300}
+      - {series: 'trainready_turns_paused{check="bad"}', values: 1x300}
+      - {series: 'trainready_gpus{check="bad"}', values: 100x300}
+      - {series: 'trainready_held_gpu_seconds_total{check="bad"}', values: 0+900x300}
+      - {series: 'trainready_coverage_ratio{check="good"}', values: 0.96x300}
+      - {series: 'trainready_turns_paused{check="good"}', values: 0x290 1x5 0x4}
+      - {series: 'trainready_gpus{check="good"}', values: 100x300}
+      - {series: 'trainready_held_gpu_seconds_total{check="good"}', values: 0+150x300}
+    promql_expr_test:
+      - expr: count by (alertname, check) (ALERTS{alertstate="firing"})
+        eval_time: 1490m
+        exp_samples:
+          - {labels: '{alertname="TrainreadyCoverageLow",check="bad"}', value: 1}
+          - {labels: '{alertname="TrainreadyTurnsPaused",check="bad"}', value: 1}
+          - {labels: '{alertname="TrainreadyTurnsCostly",check="bad"}', value: 1}
+
   - name: every other trouble
     interval: 1m
     input_series:

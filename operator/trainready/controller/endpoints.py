@@ -70,6 +70,7 @@ class Endpoints:
                 runner.store.status,
                 {name: report for name, report in runner.store.reports.items() if not report.life.left_time},
                 runners.cluster.task_cache.gpu_time.seconds(runner.name),
+                runners.cluster.turn_cache.counts(runner.name),
             )
             for runner in runners.values()
             if not runner.leaving

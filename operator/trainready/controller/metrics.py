@@ -16,6 +16,7 @@ from trainready.api.report import ReportStatus, Verdict
 from trainready.api.spec import CheckSpec
 from trainready.api.status import CheckStatus, Stage
 from trainready.api.units import gigabytes, seconds
+from trainready.controller.turn_metrics import TURN_GAUGES, TurnCounts, turn_values
 from trainready.findings import Severity
 from trainready.reconcile.gates.policy import Gate
 
@@ -48,6 +49,7 @@ _GAUGES = {
     ),
     "gate_check_missing": ("1 if the gate names no existing check.", "kind name check"),
     "gate_overridden": ("1 while an override holds the gate open.", "kind name check"),
+    **TURN_GAUGES,
 }
 
 _Sample = tuple[str, tuple[str, ...], float]
@@ -60,6 +62,7 @@ class CheckSnapshot:
     status: CheckStatus
     reports: Mapping[str, ReportStatus]
     gpu_seconds: float = 0
+    turns: TurnCounts = field(default_factory=TurnCounts)
 
 
 @dataclass(frozen=True)
@@ -86,9 +89,13 @@ class Snapshot(Collector):
         gpu_time = CounterMetricFamily(
             "trainready_test_gpu_seconds", "GPU time that test pods have held.", labels=["check"]
         )
+        held_time = CounterMetricFamily(
+            "trainready_held_gpu_seconds", "GPU time that turns have kept from jobs.", labels=["check"]
+        )
         for check in self.checks:
             gpu_time.add_metric([check.name], check.gpu_seconds)
-        yield gpu_time
+            held_time.add_metric([check.name], check.turns.gpu_seconds)
+        yield from (gpu_time, held_time)
 
         gauges = {
             name: GaugeMetricFamily(f"trainready_{name}", meaning, labels=labels.split())
@@ -125,6 +132,8 @@ def _check_samples(check: CheckSnapshot, now: datetime) -> Iterator[_Sample]:
             yield "check_condition", (*name, condition.type, condition.status, condition.reason), 1
     if check.spec:
         yield "check_max_age_seconds", name, seconds(check.spec.max_age)
+        for metric, value in turn_values(check.spec, check.reports.values(), check.turns, now):
+            yield metric, name, value
     yield "run_active_seconds", name, (now - status.run.start_time).total_seconds() if status.run else 0
     if last := status.last_run:
         yield "check_age_seconds", name, (now - last.completion_time).total_seconds()

@@ -9,6 +9,7 @@ from trainready.api.storage import owner_reference
 from trainready.controller.gpu_time import GpuTime, HeldGpus
 from trainready.controller.node_cache import NodeCache
 from trainready.controller.task_cache import TaskCache
+from trainready.controller.turn_metrics import TurnCounts
 from trainready.kube import ApiError, Client, Informer, Json, Kind
 from trainready.kube.client import ignoring
 from trainready.kube.events import post_event
@@ -34,13 +35,15 @@ class TurnCache:
     def __init__(self, client: Client, namespace: str, nodes: NodeCache, tasks: TaskCache) -> None:
         self._client, self._namespace, self._nodes, self._tasks = client, namespace, nodes, tasks
         self.pods = Informer(client, PODS, self._kept, self._changed, namespace, labelSelector=TURN_LABEL)
-        self.gpu_time = GpuTime()
+        self._gpu_time = GpuTime()
         """The time for which nodes have been kept from jobs, times their GPUs."""
         self._nominated: set[str] = set()
         """The pods that we have nominated. One whose nomination the scheduler clears gets no other."""
         self._classes: dict[str, float] = {}
         """When each PriorityClass was made or found to exist."""
         self._paused_until: datetime | None = None
+        self._unannounced: str | None = None
+        """The refusal behind a pause, until an Event has told of it."""
         tasks.refused.append(self._test_refused)
 
     def _kept(self, body: Json) -> TurnPod | None:
@@ -54,7 +57,10 @@ class TurnCache:
         assert pod
         if new is None:
             self._nominated.discard(pod.name)
-        self.gpu_time.changed(_held_gpus(old), _held_gpus(new))
+        self._gpu_time.changed(_held_gpus(old), _held_gpus(new))
+        self._stir(pod)
+
+    def _stir(self, pod: TurnPod) -> None:
         if node := self._nodes.nodes.items.get(pod.node):
             self._nodes.reassigned(node)
         if pod.role is Role.TIMER:
@@ -69,10 +75,27 @@ class TurnCache:
             dict(self._nodes.tenants), pods, tasks.unscheduled(), tasks.occupied(), self._paused_until
         )
 
+    def counts(self, check: str) -> TurnCounts:
+        own = [pod for pod in self.pods.items.values() if pod.check == check and not pod.leaving]
+        reserved = sum(pod.role is Role.RESERVATION and not pod.bound for pod in own)
+        return TurnCounts(reserved, len(held_nodes(own)), self._paused, self._gpu_time.seconds(check))
+
+    @property
+    def _paused(self) -> bool:
+        return self._paused_until is not None and datetime.now(UTC) < self._paused_until
+
+    def _pause(self, refusal: str) -> None:
+        if not self._paused:
+            self._unannounced = refusal
+        self._paused_until = datetime.now(UTC) + PAUSE
+        self._classes.clear()
+        for pod in self.pods.items.values():
+            self._stir(pod)
+
     def _test_refused(self, message: str) -> None:
         """A ResourceQuota counts the GPUs of Pending pods too, so reservations may be what fills it."""
         if "exceeded quota" in message and self.pods.items:
-            self._paused_until = datetime.now(UTC) + PAUSE
+            self._pause(message)
 
     async def carry_out(self, action: TurnAction) -> None:
         try:
@@ -86,22 +109,11 @@ class TurnCache:
         except ApiError as error:
             if error.transient or isinstance(action, DeleteTurnPod):
                 raise
-            await self._pause(action, error)
-
-    async def _pause(self, action: PlaceTurnPod | BindTest, error: ApiError) -> None:
-        now = datetime.now(UTC)
-        known = self._paused_until is not None and now < self._paused_until
-        self._paused_until = now + PAUSE
-        self._classes.clear()
-        pods = (
-            pod
-            for pod in self.pods.items.values()
-            if isinstance(action, BindTest) and pod.node == action.node
-        )
-        pod = action.pod if isinstance(action, PlaceTurnPod) else next(pods, None)
-        if pod and not known:
-            message = f"No node gets a turn between jobs for {PAUSE // timedelta(minutes=1)} minutes: {error}"
-            about = owner_reference(pod.check, pod.check_uid)
+            self._pause(str(error))
+        if self._unannounced and not isinstance(action, BindTest):
+            refusal, self._unannounced = self._unannounced, None
+            message = f"No node gets a turn between jobs for {PAUSE.seconds // 60} minutes: {refusal}"
+            about = owner_reference(action.pod.check, action.pod.check_uid)
             await post_event(self._client, about, Event("TurnsPaused", message, warning=True))
 
     async def _read(self, informer: Informer[Any], name: str) -> None:
