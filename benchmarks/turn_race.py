@@ -11,7 +11,7 @@ from pathlib import Path
 
 from e2e.api import OUR_PODS
 from e2e.sim_cluster import SimCluster, gpu
-from e2e.turns import PODS, end, node_of, start, turn_pods, wait_until_reserved
+from e2e.turns import PODS, end, node_of, runs, start, turn_pods, wait_until_reserved
 from e2e.waiting import pod_spec
 from trainready.checks.task import OperatorSettings
 from trainready.reconcile.turn_view import Role, TurnPod
@@ -65,7 +65,7 @@ def with_the_operator(sim: SimCluster, nodes: int, pinned: bool) -> int:
     sim.create(minHealthy=1, reserve={"maxNodes": "100%"}, hostProbe={"watch": False})
     wait_until_reserved(sim, nodes)
     race(sim, nodes, pinned)
-    sim.wait("the next job", lambda: len(node_of(sim, "next")) == nodes)
+    sim.wait("the next job", lambda: runs(sim, "next", nodes))
     count = sim.status()["nodes"]["healthy"]
     sim.delete()
     return count

@@ -4,7 +4,7 @@ import pytest
 
 from e2e.api import OUR_PODS
 from e2e.sim_cluster import fault, gpu
-from e2e.turns import CLASSES, PODS, end, node_of, pods_of, start, turn_pods, wait_until_reserved
+from e2e.turns import CLASSES, JOB, PODS, end, node_of, pods_of, runs, start, turn_pods, wait_until_reserved
 
 QUOTAS = "/api/v1/namespaces/trainready-system/resourcequotas"
 
@@ -38,7 +38,7 @@ def test_nodes_are_tested_before_the_waiting_job_gets_them(sim):
     end(sim, "first")
 
     # A pod that the scheduler fails to try again would wait for five minutes.
-    sim.wait("the next job", lambda: len(node_of(sim, "next")) == 3, seconds=120)
+    sim.wait("the next job", lambda: runs(sim, "next", 3), seconds=120)
     assert healthy(sim) == reserved and sim.findings() == {}
     sim.wait("the turn's pods to go", lambda: not turn_pods(sim, "hold") and not turn_pods(sim, "timer"))
     events = [pod for _, pod in ours.events()]
@@ -96,7 +96,24 @@ def test_a_dead_operator_holds_no_node_past_the_timeout(sim, dies):
             "the reservations", lambda: all(p["spec"].get("nodeName") for p in turn_pods(sim, "reservation"))
         )
     assert not node_of(sim, "next")
-    sim.wait("the next job", lambda: len(node_of(sim, "next")) == 2, seconds=120)
+    sim.wait("the next job", lambda: runs(sim, "next", 2), seconds=120)
+
+
+@pytest.mark.exhaustive
+def test_nodes_beyond_the_budget_are_let_go_when_jobs_end_together(sim):
+    sim.set_fleet(nodes=4)
+    for number in range(4):
+        start(sim, f"first-{number}", [gpu(number)])
+    sim.wait("the first jobs", lambda: all(runs(sim, f"first-{number}", 1) for number in range(4)))
+    sim.create(minHealthy=1, reserve={"maxNodes": 1}, nccl={"image": "never"})
+    sim.change_fleet(missingImages=["never"])
+    wait_until_reserved(sim, 4)
+    start(sim, "next", [gpu(number) for number in range(4)])
+
+    sim.api.delete(f"{PODS}?labelSelector={JOB}!=next")
+
+    sim.wait("three nodes to be let go", lambda: runs(sim, "next", 3), seconds=45)
+    assert len(turn_pods(sim, "timer")) == 1
 
 
 @pytest.mark.exhaustive

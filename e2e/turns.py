@@ -48,6 +48,13 @@ def node_of(sim, job):
     return {pod["spec"].get("nodeName") for pod in pods_of(sim, job)} - {None}
 
 
+def runs(sim, job, nodes):
+    """Whether all of the job's pods run. A kubelet refuses one for which the scheduler has counted wrongly."""
+    phases = [pod["status"]["phase"] for pod in pods_of(sim, job)]
+    assert "Failed" not in phases, f"a pod of {job} was refused"
+    return phases.count("Running") == nodes
+
+
 def turn_pods(sim, role):
     return sim.api.items(f"{OUR_PODS}?labelSelector=trainready.io/turn={role}")
 

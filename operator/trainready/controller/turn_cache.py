@@ -142,22 +142,20 @@ class TurnCache:
             with ignoring(404, 422):
                 self.pods.absorb(await self._client.patch(PODS, pod.name, patch, self._namespace, "status"))
 
-    async def _bind(self, name: str, node: str) -> None:
-        binding = {"metadata": {"name": name}, "target": {"kind": "Node", "name": node}}
-        await self._client.request("POST", PODS.path(name, self._namespace, "binding"), binding)
-
     async def _delete(self, action: DeleteTurnPod) -> None:
-        if action.wake:
-            with ignoring(403, 404, 409):
-                await self._bind(action.pod.name, action.pod.node)
         await self._client.delete(PODS, action.pod.name, self._namespace)
         await self._read(self.pods, action.pod.name)
+        if action.nudge:
+            with ignoring(400, 403, 409, 422):
+                await self._client.create(PODS, action.nudge)
+            await self._client.delete(PODS, action.nudge["metadata"]["name"], self._namespace)
 
     async def _bind_test(self, action: BindTest) -> None:
         deadline = {"spec": {"activeDeadlineSeconds": action.deadline_seconds}}
+        binding = {"metadata": {"name": action.pod}, "target": {"kind": "Node", "name": action.node}}
         with ignoring(404, 409):
             # A deadline can only be shortened, and one that is shorter already will do.
             with ignoring(422):
                 await self._client.patch(PODS, action.pod, deadline, self._namespace)
-            await self._bind(action.pod, action.node)
+            await self._client.request("POST", PODS.path(action.pod, self._namespace, "binding"), binding)
         await self._read(self._tasks.pods, action.pod)

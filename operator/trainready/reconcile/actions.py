@@ -51,8 +51,8 @@ class PlaceTurnPod:
 @dataclass(frozen=True)
 class DeleteTurnPod:
     pod: TurnPod
-    wake: bool = False
-    """Whether to bind it first. The scheduler tries waiting pods again when a bound pod goes."""
+    nudge: Json | None = None
+    """A pod to create and delete afterwards, which has the scheduler try the waiting pods again."""
 
 
 @dataclass(frozen=True)

@@ -40,8 +40,10 @@ class TurnPromises:
                     assert pod.priority == tenant.priority, "it would keep a job from preempting another"
             case actions.BindTest(_, node):
                 assert node in self.cluster.held, f"{node} is not ours to bind to"
-            case actions.DeleteTurnPod(pod, wake=True):
-                assert pod.node not in self.cluster.workloads
+            case actions.DeleteTurnPod(pod, None) if pod.nominated and not pod.bound:
+                kept = (one for one in self.cluster.turn_pods.values() if one.node == pod.node)
+                woken = pod.node in self.cluster.workloads or any(one.bound and not one.ended for one in kept)
+                assert woken, "the scheduler would not try the waiting pods again"
 
     def look(self):
         cluster, held = self.cluster, self.cluster.held

@@ -14,7 +14,7 @@ is then scheduled and exits.
 """
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 from trainready.api import names
@@ -130,6 +130,18 @@ def manifest(operator: OperatorSettings, pod: TurnPod, lifetime: timedelta) -> J
         "ownerReferences": [owner_reference(pod.check, pod.check_uid) | {"controller": True}],
     }
     return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
+
+
+def nudge(operator: OperatorSettings, pod: TurnPod) -> Json:
+    """A pod without GPUs for the node that `pod` was nominated for, to be deleted at once.
+
+    The scheduler tries a waiting pod again when a bound pod goes, and may not when a nominated one does. To
+    bind `pod` itself would not do: for a moment it would count for nothing, and a job's pod could get its GPUs.
+    """
+    body = manifest(operator, replace(pod, role=Role.TIMER, priority=None), timedelta())
+    body["metadata"]["name"] = f"nudge-{pod.name}"
+    body["metadata"]["labels"][TURN_LABEL] = "nudge"
+    return body
 
 
 def turn_pod_of(body: Json) -> TurnPod | None:

@@ -19,7 +19,7 @@ from trainready.reconcile.schedule import AT_ONCE, NEVER
 from trainready.reconcile.state import State
 from trainready.reconcile.turn_view import Role, TurnPod
 from trainready.reconcile.turns.claims import PARTNERS_GATHER, Claims, suspect_at
-from trainready.reconcile.turns.pods import limits_of, manifest, priority_class, whole_seconds
+from trainready.reconcile.turns.pods import limits_of, manifest, nudge, priority_class, whole_seconds
 from trainready.reconcile.turns.reserving import budget, wanted
 
 RESERVATIONS_PER_STEP = 100
@@ -32,8 +32,11 @@ def _own(state: State) -> list[TurnPod]:
 
 
 def _removals(state: State, pods: Iterable[TurnPod]) -> list[DeleteTurnPod]:
+    def keeps_jobs_waiting(pod: TurnPod) -> bool:
+        return pod.nominated and not pod.bound and pod.node not in state.workloads
+
     return [
-        DeleteTurnPod(pod, wake=pod.nominated and not pod.bound and pod.node not in state.workloads)
+        DeleteTurnPod(pod, nudge(state.operator, pod) if keeps_jobs_waiting(pod) else None)
         for pod in pods
         if not pod.leaving
     ]
@@ -54,6 +57,7 @@ class _Turns:
         self.timers: list[Action] = []
         self.holds: list[Action] = []
         self.others: list[Action] = []
+        self.last: list[Action] = []
         self.stopped: dict[str, Delete] = {}
         self.tests: dict[str, list[Live]] = defaultdict(list)
         for live in state.live.values() if any(pod.role is Role.TIMER for pod in state.turns.pods) else ():
@@ -106,11 +110,16 @@ class _Turns:
                 deadline = whole_seconds(since + self.limits.timer - self.now)
                 self.others.append(BindTest(pod.name, node.name, deadline))
 
-    def _end(self, name: str, pods: Iterable[TurnPod]) -> None:
+    def _end(self, timer: TurnPod, pods: list[TurnPod]) -> None:
         """Lets the node go. A test that is cut short leaves no record, like one that yields."""
-        removals = _removals(self.state, pods)
-        self.others += removals
-        for live in self.tests[name] if removals else ():
+        pods = [pod for pod in pods if not pod.leaving]
+        if timer.ended or timer.leaving:
+            self.others += _removals(self.state, pods)
+        else:
+            # The timer goes last, which has the scheduler try the waiting pods again.
+            self.others += [DeleteTurnPod(pod) for pod in pods if pod is not timer]
+            self.last.append(DeleteTurnPod(timer))
+        for live in self.tests[timer.node] if pods else ():
             if not (live.log_pod and live.log_pod.ended):
                 self.stopped[live.task.name] = Delete(live.task)
 
@@ -127,7 +136,7 @@ class _Turns:
         if not timer.leaving:
             self._record(timer, since)
         if (ends_at := self._ends_at(timer, since, hold)) <= self.now:
-            return self._end(timer.node, pods)
+            return self._end(timer, pods)
         self.wake_at = min(self.wake_at, ends_at)
         self.hold(timer, hold, reservations)
         self._bind(timer, since, taken, in_use=any(not pod.ended for pod in reservations))
@@ -166,5 +175,7 @@ def take_turns(spec: CheckSpec, state: State, now: datetime) -> Decision:
         turns.go_on(timer, by_node.pop(timer.node, []), taken)
     if _may_have_changed(state):
         turns.reserve(by_node)
-    last = [*turns.stopped.values(), *turns.others, *save_reports(state, turns.reports)]
-    return Decision([turns.timers, turns.holds, last], None if turns.wake_at == NEVER else turns.wake_at)
+    others = [*turns.stopped.values(), *turns.others, *save_reports(state, turns.reports)]
+    return Decision(
+        [turns.timers, turns.holds, others, turns.last], None if turns.wake_at == NEVER else turns.wake_at
+    )
