@@ -1,8 +1,11 @@
 """What only another tool's run would show wrong in the shipped YAML."""
 
+import re
+
 import pytest
 
-from e2e.tools import shipped
+from e2e.tools import ROOT, shipped
+from trainready.api.repair import REBOOT_CONDITION, REPLACE_CONDITION
 
 
 @pytest.mark.parametrize("path", ["manifests/gate/policy.yaml", "examples/pipeline/rbac.yaml"])
@@ -24,3 +27,15 @@ def test_tests_share_no_quota_with_the_jobs_that_wait_for_them():
     (flavor,) = (one["name"] for one in group["flavors"])
     assert flavor not in (one["name"] for one in training["flavors"])
     assert "topologyName" not in specs["ResourceFlavor", flavor]
+
+
+@pytest.mark.parametrize(
+    ("name", "condition"),
+    [
+        ("node-health-check.yaml", REBOOT_CONDITION),
+        ("kured-patch.yaml", REBOOT_CONDITION),
+        ("machine-health-check.yaml", REPLACE_CONDITION),
+    ],
+)
+def test_a_repair_system_acts_only_on_the_condition_that_asks_for_its_work(name, condition):
+    assert set(re.findall(r"Training[A-Z]\w+", str(shipped(ROOT / "examples/repair" / name)))) == {condition}

@@ -4,10 +4,11 @@ import pytest
 
 from tests.probe.test_identity import probed
 from trainready.api.open_findings import as_node_finding, rated
-from trainready.api.report import NodeFinding
+from trainready.api.report import NodeFinding, ReportStatus
 from trainready.api.spec import CheckSpec, Thresholds
 from trainready.checks.failed_starts import blamed
 from trainready.findings import REASONS, Reason, RepairAction, Scope, Severity, finding
+from trainready.reconcile.migration import migrated
 from trainready.rules.baseline import learn
 from trainready.rules.host import assess_host
 
@@ -98,6 +99,30 @@ def test_the_action_follows_the_finding(change, action):
 def test_a_finding_that_was_stored_without_an_action_gets_one(stored, action):
     fields = {"severity": "Failure", "scope": "Node", "message": "seen", "fix": "do"}
     assert NodeFinding.model_validate(fields | stored).as_json()["action"] == action
+
+
+@pytest.mark.parametrize(
+    ("reason", "message", "action"),
+    [
+        ("GPUHardwareError", "GPU3 reports XID 54 (auxiliary power is not connected).", "Inspect"),
+        ("GPUHardwareError", "GPU3 reports XID 79 (the GPU has fallen off the bus).", "Reboot"),
+        (
+            "GPUMissing",
+            "The node offers 7 of nvidia.com/gpu; like nodes offer 8, and the pod needs 8.",
+            "Inspect",
+        ),
+    ],
+)
+def test_an_upgrade_reboots_nothing_for_a_cable_or_a_plugin(reason, message, action):
+    fields = {"severity": "Failure", "scope": "Node", "fix": "do", "stage": "HostProbe"}
+    stored = {
+        "findings": [fields | {"reason": reason, "message": message}],
+        "lastProbeTime": "2027-03-01T00:00:00Z",
+    }
+
+    report = migrated(CheckSpec(), ReportStatus.model_validate(stored))
+
+    assert [found.action for found in (*report.findings, *report.results[0].findings)] == [action, action]
 
 
 def test_a_warning_that_is_made_a_failure_reboots_nothing():

@@ -8,7 +8,9 @@ import pytest
 
 from tests.views.browser import Browser
 from tests.views.fleets import BUSY, NASTY, SLOW_LINK, SLOW_NIC, collector, large, nasty_reports
+from trainready.api.machine import MachineEvent
 from trainready.views.explain.explanation import Explanation
+from trainready.views.machines import Machine
 from trainready.views.page.html import node_page, page
 
 pytestmark = pytest.mark.xdist_group("chromium")
@@ -121,13 +123,17 @@ def test_one_nodes_page_fits_paper_and_a_phone_and_keeps_text_as_text(browser):
     parts = tuple(part.replace(serial=NASTY) for part in details.identity.parts)
     details = details.replace(identity=details.identity.replace(provider_id=NASTY, parts=parts))
     unset = dict.fromkeys(("released", "repeat", "repeat_problem"))
-    whole = Explanation(**dict(details), time=collected.fleet().time, caveats=(), other_checks={}, **unset)
+    event = MachineEvent(time=collected.fleet().time, type="Failed", node=NASTY, message=NASTY)
+    machine = Machine.model_construct(events=(event,))
+    whole = Explanation(
+        machine=machine, **dict(details), time=collected.fleet().time, caveats=(), other_checks={}, **unset
+    )
 
     for media, width in (("screen", 390), ("print", 690)):
         browser.open(node_page(whole), media=media, width=width)
         assert browser.value("document.documentElement.scrollWidth") <= width
     assert browser.each("img, b, script, [onerror]") == []
-    for place in (".machine", "#findings", "#parts"):
+    for place in (".machine", "#findings", "#repairs", "#parts"):
         assert "<img src=x onerror=alert(1)>" in "".join(browser.each(place)), place
     assert len(browser.each(".parts .marked")) == 1
 

@@ -12,7 +12,7 @@ from rich.text import Text
 from trainready.api.report import Verdict
 from trainready.api.status import CheckStatus, Run
 from trainready.cli.run_request import OnProgress, Requester, RunResult
-from trainready.findings import Finding, Scope, Severity, fix_of
+from trainready.findings import Finding, RepairAction, Scope, Severity, fix_of
 from trainready.kube import Client
 from trainready.reconcile.health.conditions import NOT_TESTED
 from trainready.reconcile.run.requests import Ticket
@@ -78,6 +78,8 @@ def _finding(found: Finding, where: str = "", not_retested: str | None = None) -
         if not_retested:
             yield line("    Not retested: ", not_retested)
         yield line("    Fix: ", fix_of(found))
+        if found.action is not RepairAction.NONE:
+            yield line("    Action: ", str(found.action))
 
 
 def why_untested(result: RunResult, name: str) -> str | None:

@@ -21,6 +21,7 @@ def as_text(result: Result) -> str:
         lines += ["", *(f"Note: {note}" for note in result.notes)]
     for found in result.findings:
         lines += ["", f"{found.severity} {found.reason}: {found.message}", f"Fix: {found.fix}"]
+        lines.append(f"Action: {found.action}")
     if "baseline" in result.figures and not result.findings:
         change, baseline = result.figures["change"], result.figures["baseline"]
         lines += ["", f"{change:+.1%} from the baseline of {baseline:.1%}."]

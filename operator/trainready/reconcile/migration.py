@@ -11,7 +11,7 @@ from trainready.api.report import Lifecycle, NodeFinding, NodeState, ReportStatu
 from trainready.api.spec import CheckSpec
 from trainready.api.status import CheckStatus, Stage
 from trainready.checks.registry import config_hashes, source_of
-from trainready.findings import REASONS, Reason, area_of
+from trainready.findings import REASONS, Reason, RepairAction, area_of
 from trainready.reconcile.health.results import expiry
 
 
@@ -46,6 +46,14 @@ def _at_default_severity(spec: CheckSpec, found: NodeFinding) -> NodeFinding:
     """The finding without spec.severity, which that release applied before it stored one."""
     overridden = found.reason in spec.severity and found.reason is not Reason.NOT_MEASURED
     return found.replace(severity=REASONS[found.reason].severity) if overridden else found
+
+
+def _with_its_action(found: NodeFinding) -> NodeFinding:
+    """That release stored no action. Its words tell the two faults for which the usual reboot is wrong."""
+    power_cable = found.reason is Reason.GPU_HARDWARE_ERROR and "XID 54 " in found.message
+    plugin = found.reason is Reason.GPU_MISSING and found.message.startswith("The node offers")
+    wrong = found.action is RepairAction.REBOOT and (power_cable or plugin)
+    return found.replace(action=RepairAction.INSPECT) if wrong else found
 
 
 def _results(spec: CheckSpec, report: ReportStatus, same_tests: bool) -> Iterator[Result]:
@@ -106,6 +114,7 @@ def migrated(spec: CheckSpec, report: ReportStatus, held_for: Reason | None = No
     """The report with results and a lifecycle. `held_for` is the reason of its check's hold on the node."""
     if report.lifecycle is not None:
         return report
+    report = report.replace(findings=tuple(map(_with_its_action, report.findings)))
     tests = _todays(spec, report.tests)
     return report.replace(
         tests=tests,

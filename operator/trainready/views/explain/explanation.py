@@ -111,7 +111,7 @@ async def explain(
 ) -> Explanation:
     """Explain a node under the named check, or else under the one with the worst verdict on it.
 
-    Without `take_inventory` there is no manifest, and only checks, reports and nodes are read.
+    Without `take_inventory` there is no manifest, and no pod or template is read.
     """
     body = await node_body(client, name)
     node, annotations = node_of(body), body["metadata"].get("annotations") or {}
