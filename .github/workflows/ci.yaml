@@ -17,7 +17,10 @@ jobs:
   test:
     runs-on: ubuntu-24.04
     # Ubuntu has Chromium only as a snap.
-    container: python:3.11-bookworm
+    container:
+      image: python:3.11-bookworm
+      # The LLDP tests make a network namespace. .ci/run installs lldpd, ibsim and opensm.
+      options: --cap-add SYS_ADMIN --cap-add NET_ADMIN
     timeout-minutes: 45
     steps:
       # The upgrade test runs an earlier commit, so it needs the whole history.

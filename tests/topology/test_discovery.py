@@ -1,57 +1,36 @@
 """Discovery through `step`, on the simulator's hardware."""
 
-import json
+import asyncio
 
-from tests.reconcile.fake_cluster import FakeCluster, gpu
-from trainready.api.status import Stage
+import pytest
+
+from tests.reconcile.fake_cluster import KEYS, gpu, slow_link, slow_nic
+from tests.topology.fleets import LABEL, blocks, cluster, findings, probed
+from tests.views import builders
+from tests.views.fleets import Stored
 from trainready.checks.pool import pools
+from trainready.sim.hardware.view.fabric import SimulatedFabric
+from trainready.topology.leaves import leaves_of
+from trainready.views.blocks import nodes_in
 
-LABEL = "topology.trainready.io/block"
-
-
-def cluster(*faults, nodes=8, labels=False, profile=None, neighbors=True, **spec):
-    """Blocks of four nodes. They are busy, so that only the host probe runs."""
-    fake = FakeCluster(nodes, faults, per_block=4, profile=profile, minHealthy="50%", **spec)
-    fake.fleet["neighbors"] = neighbors
-    for name in fake.nodes if not labels else ():
-        fake.label(name, LABEL, None)
-    fake.set_busy(*fake.nodes)
-    return fake
-
-
-def blocks(fake):
-    return [report.block for _, report in sorted(fake.reports.items())]
-
-
-def findings(fake, node, reason):
-    return [found for found in fake.reports[gpu(node)].findings if found.reason == reason]
-
-
-def probed(fake):
-    """The cables that the host probes of the next interval ask, by node."""
-    asked = {}
-
-    def note(check, task):
-        if task.stage is Stage.HOST_PROBE:
-            asked[task.nodes[0]] = json.loads(check.manifests[task.name]).get("cables")
-
-    fake.observers.append(note)
-    fake.until(lambda: len(asked) == len(fake.nodes)).wait(seconds=0)
-    fake.observers.remove(note)
-    return asked
+TWO_BLOCKS = ["block-leaf-0-0"] * 3 + ["block-leaf-1-0"] * 3
+slow = pytest.mark.exhaustive
 
 
 def miscabled(node, rail=3):
     return {"kind": "miscabled", "node": gpu(node), "rail": rail}
 
 
-def test_blocks_follow_from_the_cables_and_a_swapped_cable_is_reported():
+def idle(fake):
+    fake.set_busy()
+    return fake.wait(seconds=0)
+
+
+def test_blocks_follow_from_the_cables_and_a_swapped_cable_is_reported_until_it_is_moved():
     fake = cluster(miscabled(1)).wait(seconds=0)
 
-    assert blocks(fake) == ["block-leaf-0-0"] * 4 + ["block-leaf-1-0"] * 4
     (pool,) = pools(fake.spec, fake.state())
-    assert [pool.topology.block(name) for name in fake.nodes] == blocks(fake)
-    assert not pool.topology.may_cross([gpu(0), gpu(1)])
+    assert blocks(fake) == [pool.topology.block(name) for name in fake.nodes] == TWO_BLOCKS
     first, second = findings(fake, 1, "Miscabled")
     assert first.message == (
         "mlx5_5 on rail 3 is cabled to a leaf switch of rail 4; the other nodes of its block use leaf-0-3. "
@@ -60,3 +39,152 @@ def test_blocks_follow_from_the_cables_and_a_swapped_cable_is_reported():
     assert (second.rail, second.switch, second.port, second.expected) == (4, "leaf-0-3", "2", "leaf-0-4")
     assert [name for name, report in fake.reports.items() if report.findings] == [gpu(1)]
     assert not fake.taints()
+    assert "port 2 of leaf-0-4" in builders.status(fake)
+    assert "3 mlx5_5 leaf-0-4 2" in " ".join(builders.explained(fake, gpu(1)).split())
+    assert "400Gb/s leaf-0-4 2" in builders.page_text(fake)
+
+    fake.set_faults()
+    asked = {name: [cable["nic"] for cable in cables] for name, cables in probed(fake).items() if cables}
+    assert asked == {gpu(1): ["mlx5_5", "mlx5_6"]}
+    assert not fake.reports[gpu(1)].findings and blocks(fake) == TWO_BLOCKS
+
+
+def test_a_dead_link_names_its_last_port_even_after_a_reboot():
+    fake = cluster(nodes=3).wait(seconds=0)
+    fake.set_faults({"kind": "link-down", "node": gpu(2), "rail": 0})
+    fake.reboot(gpu(2))
+    probed(fake)
+
+    (down,) = findings(fake, 2, "LinkDown")
+    assert (down.switch, down.port) == ("leaf-0-0", "3")
+    assert down.message == "mlx5_0 on rail 0 is DOWN (Polling). The cable last went to port 3 of leaf-0-0."
+    assert fake.status.findings[0].switch == "leaf-0-0"
+
+
+def test_a_fabric_that_refuses_is_asked_again_only_after_a_reboot():
+    fake = cluster(slow_link(0), nodes=3, fleet={"neighbors": False}).wait(seconds=0)
+    assert blocks(fake) == [None] * 3 and findings(fake, 0, "LinkSpeedLow")[0].switch is None
+
+    fake.fleet["neighbors"] = True
+    fake.reboot(gpu(1))
+    assert [name for name, cables in probed(fake).items() if cables] == [gpu(1)]
+
+
+def test_discovery_can_be_turned_off():
+    fake = cluster(slow_link(0), nodes=3).wait(seconds=0)
+    fake.edit(fabric={"discover": False})
+    assert blocks(fake.wait(seconds=0))[1:] == [None] * 2
+    assert findings(fake, 0, "LinkSpeedLow")[0].switch is None
+    fake.reboot(gpu(1))
+    assert list(probed(fake).values()) == [None] * 3
+
+
+def test_a_dead_leaf_is_named_and_blames_no_node():
+    fake = cluster().wait(seconds=0)
+    fake.set_faults({"kind": "rail-down", "block": 1, "rail": 0})
+    probed(fake)
+
+    assert blocks(fake) == TWO_BLOCKS
+    assert not fake.taints() and set(fake.taints(KEYS.impaired)) <= {gpu(3), gpu(4), gpu(5)}
+    (down,) = fake.status.findings[:1]
+    assert (down.reason, down.block, down.switch, down.port) == ("RailDown", TWO_BLOCKS[3], "leaf-1-0", None)
+    assert down.message.endswith("in block-leaf-1-0. The leaf switch is leaf-1-0.")
+
+
+@slow
+@pytest.mark.parametrize(
+    ("fault", "reason", "switch", "port"),
+    [
+        (slow_nic(4), "BusBandwidthLow", "leaf-1-5", "1"),
+        ({"kind": "rail-slow", "block": "block-1", "rail": 6}, "RailSlow", "leaf-1-6", None),
+        (
+            {"kind": "uplink-slow", "block": "block-1"},
+            "UplinkSlow",
+            ", ".join(f"leaf-1-{rail}" for rail in range(8)),
+            None,
+        ),
+    ],
+)
+def test_the_searchs_findings_name_their_switches(fault, reason, switch, port):
+    fake = idle(cluster(fault, nodes=12, per_block=4, profile="h100-ib"))
+    (found,) = findings(fake, 4, reason)
+    assert (found.switch, found.port) == (switch, port) and found.message.count(switch) == 1
+
+
+def test_the_switchs_side_is_read_only_for_a_bad_link():
+    fake = cluster({"kind": "link-errors", "node": gpu(1), "rail": 2}, nodes=3).wait(seconds=0)
+    (errors,) = findings(fake, 1, "LinkErrors")
+    assert "goes to port 2 of leaf-0-2. That port has counted symbol_error " in errors.message
+    read = [(name, cable["nic"]) for name, cables in probed(fake).items() for cable in cables]
+    assert read == [(gpu(1), "mlx5_4")]
+
+
+@pytest.mark.parametrize(
+    ("profile", "plane", "cables", "dead"),
+    [
+        ("h800-bond", 1, 16, "leaf-0-2b"),
+        pytest.param("b300-roce", 2, 32, "leaf-0-2c", marks=slow),
+        pytest.param("b300-ib", None, 32, "leaf-0-2a, leaf-0-2b, leaf-0-2c, leaf-0-2d", marks=slow),
+    ],
+)
+def test_bonds_and_planes(profile, plane, cables, dead):
+    fake = cluster(miscabled(1, rail=7), nodes=4, profile=profile).wait(seconds=0)
+    assert [len(leaves_of(report)) for report in fake.reports.values()] == [cables] * 4
+    assert len(set(blocks(fake)[:3])) == 1 and len(set(blocks(fake))) == 2
+    assert [(n, f.rail) for n in range(4) for f in findings(fake, n, "Miscabled")] == [(1, 0), (1, 7)]
+
+    fake.set_faults({"kind": "link-down", "node": gpu(0), "rail": 2} | ({"plane": plane} if plane else {}))
+    probed(fake)
+    assert findings(fake, 0, "LinkDown")[0].switch == dead
+
+
+@slow
+def test_only_a_boots_first_probe_and_a_full_run_wait_for_lldp(monkeypatch):
+    waits, listen = [], SimulatedFabric.listen
+
+    def timed(self, interfaces, seconds, hear):
+        waits.extend([seconds] * bool(interfaces))
+        listen(self, interfaces, seconds, hear)
+
+    monkeypatch.setattr(SimulatedFabric, "listen", timed)
+    fake = cluster(nodes=3, profile="h100-roce", fleet={"seed": 18}, hostProbe={"window": "1s"})
+    fake.wait(seconds=0).set_faults(miscabled(1))
+    probed(fake)
+    assert waits == [35, 35, 35, 1]
+    fake.run_again()
+    assert waits[4:] == [35] and len(findings(fake, 1, "Miscabled")) == 2
+
+
+def test_labels_come_first_and_are_held_against_the_cables():
+    fake = cluster(labels=True, severity={"Miscabled": "Failure"}).wait(seconds=0)
+    assert not fake.status.findings
+
+    fake.label(gpu(0), LABEL, "block-1")
+    fake.label(gpu(5), LABEL, None)
+    assert blocks(fake.wait(seconds=0)) == ["block-1", "block-0", "block-0", *["block-1"] * 3]
+    (odd,) = fake.status.findings
+    assert (odd.node, odd.severity, odd.action) == (gpu(0), "Warning", "FixConfig")
+    assert odd.message == "Its label puts it in block-1, but it is cabled to the leaf switches of block-0."
+
+    for name in fake.nodes:
+        fake.label(name, LABEL, "hall")
+    (coarse,) = fake.wait(seconds=0).status.findings
+    assert coarse.message.endswith("the nodes of hall are on 2 sets of leaf switches.")
+
+    for number, name in enumerate(fake.nodes):
+        fake.label(name, LABEL, f"rack-{number}")
+    (fine,) = fake.wait(seconds=0).status.findings
+    assert fine.message.endswith("rack-0, rack-1, rack-2 are on the same leaf switches.")
+
+
+@slow
+def test_a_wrong_cable_taints_if_it_is_made_a_failure():
+    fake = idle(cluster(miscabled(1), nodes=3, severity={"Miscabled": "Failure"}))
+    assert fake.taints() == {gpu(1): "Miscabled"}
+    fake.set_faults()
+    assert not fake.run_again().taints()
+
+
+def test_release_knows_the_blocks_that_cables_give():
+    client = Stored(cluster=cluster().wait(seconds=0))
+    assert asyncio.run(nodes_in(client, ["block-leaf-1-0"])) == [gpu(3), gpu(4), gpu(5)]

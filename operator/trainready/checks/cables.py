@@ -3,8 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from trainready.api.cabling import Cabling, Leaf
-from trainready.api.report import ReportStatus, one_copy
+from trainready.api.report import ReportStatus
 from trainready.api.spec import CheckSpec
 from trainready.api.status import Stage
 from trainready.checks.cluster import ClusterView
@@ -14,24 +13,24 @@ from trainready.checks.task import Task
 from trainready.facts.cables import MAX_CABLES, Asked, Cable, Cables
 from trainready.facts.host import HostFacts, Nic
 from trainready.facts.network.layout import Layout
-from trainready.facts.packed import pack, unpack
+from trainready.facts.packed import pack
 from trainready.findings import Assessment
 from trainready.rules.network.cabling import assess_cabling
 from trainready.rules.network.switch_ports import nic_of
 from trainready.topology.blocks import in_blocks, wiring_of
+from trainready.topology.leaves import cables_of, on_rails, storing
 
-
-def _known(report: ReportStatus | None) -> Cables:
-    return (report and unpack(Cables, report.evidence.cables)) or Cables()
+_MAX_PACKED_BYTES = 3000
+"""Answers that need more of a report count as none. Those of 32 planes need about a third of it."""
 
 
 def discovery_arguments(spec: CheckSpec, cluster: ClusterView, task: Task) -> list[str]:
     """What makes the task's probe ask its ports, and tells it which have been asked."""
     if not spec.fabric.discover or task.stage is not Stage.HOST_PROBE:
         return []
-    report, run = cluster.reports.get(task.nodes[0]), cluster.check.status.run
-    known = _known(report)
-    bad = {nic_of(found, report) for found in report.findings if found.fails} if report else set()
+    report, run = cluster.reports.get(task.nodes[0], ReportStatus()), cluster.check.status.run
+    known = cables_of(report)
+    bad = {nic_of(found, report) for found in report.findings if found.fails}
     asked = Asked(
         boot_id=known.boot_id,
         changes={cable.key: cable.changes for cable in known.cables if cable.changes is not None},
@@ -67,9 +66,16 @@ def remembered(known: Cables, host: HostFacts) -> Cables:
     for new in host.cables or ():
         old = cables.get(new.key, new)
         base = new if new.neighbor or new.silent else old
-        cables[new.key] = base.replace(side=new.side, side_silent=new.side_silent or old.side_silent)
+        cables[new.key] = base.replace(
+            rail=old.rail, side=new.side, side_silent=new.side_silent or old.side_silent
+        )
     nics = {nic.address or nic.name: nic for nic in host.nics or ()}
-    present_first = sorted(cables.values(), key=lambda cable: (cable.address or cable.nic) not in nics)
+    # A name that another device now has would give that device the cables of the one that has gone.
+    names = {nic.name for nic in nics.values()}
+    kept = (
+        cable for cable in cables.values() if (cable.address or cable.nic) in nics or cable.nic not in names
+    )
+    present_first = sorted(kept, key=lambda cable: (cable.address or cable.nic) not in nics)
     current = filter(None, (_as_it_is(c, nics.get(c.address or c.nic)) for c in present_first[:MAX_CABLES]))
     # Only a probe that asks settles a boot, so that the first one of each is patient.
     boot_id = host.boot_id if host.cables is not None else known.boot_id
@@ -80,22 +86,19 @@ def with_cables(report: ReportStatus, host: HostFacts) -> ReportStatus:
     """The report with what a reading of the host adds to its cables."""
     if host.cables is None and report.evidence.cables is None:
         return report
-    return report.replace(evidence=report.evidence.replace(cables=pack(remembered(_known(report), host))))
+    known = remembered(cables_of(report), host)
+    if len(pack(known)) > _MAX_PACKED_BYTES:
+        unheard = (cable.replace(neighbor=None, side=None, silent=True) for cable in known.cables)
+        known = known.replace(cables=tuple(unheard))
+    stored = storing(report, known)
+    return stored if report.cabling else stored.replace(cabling=None)
 
 
 def with_leaves(spec: CheckSpec, report: ReportStatus, layout: Layout) -> ReportStatus:
-    """The report with the switch of each compute NIC. Storage and management networks make no blocks."""
-    cables = sorted(_known(report).cables, key=lambda cable: (cable.plane or 0, cable.member or ""))
-    leaves = [
-        Leaf(rail=rail.index, plane=cable.plane, id=cable.neighbor.id, name=cable.neighbor.name)
-        for rail in (layout.rails if spec.fabric.discover else ())
-        for cable in cables
-        if cable.neighbor and (cable.address or cable.nic) == (rail.pci_address or rail.device)
-    ]
-    if spec.fabric.discover and not layout.rails:
-        return report  # The NICs could not be read.
-    cabling = Cabling(block=report.cabling and report.cabling.block, leaves=tuple(leaves))
-    return report.replace(cabling=one_copy(cabling) if leaves else None)
+    """The report with its cables on their rails. If the NICs could not be read, they stay where they were."""
+    if not (spec.fabric.discover and layout.rails and report.evidence.cables):
+        return report
+    return storing(report, on_rails(cables_of(report), layout))
 
 
 def judge_cabling(

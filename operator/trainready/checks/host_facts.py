@@ -51,7 +51,7 @@ class HostReader(Probe):
 
     def store(self, cluster: ClusterView, name: str, report: ReportStatus, facts: HostFacts) -> ReportStatus:
         report = with_cables(report, facts)
-        facts = carry_over(facts.replace(cables=None), unpack(HostFacts, report.evidence.host))
+        facts = carry_over(facts, unpack(HostFacts, report.evidence.host))
         if facts.kubelet is None and cluster.inventory:
             facts = facts.replace(kubelet=cluster.inventory.kubelets.get(name))
         return report.replace(

@@ -37,6 +37,8 @@ class Cable(Model):
     address: Name | None = None
     plane: Count | None = None
     member: Name | None = None
+    rail: Count | None = None
+    """The operator fills it in."""
     neighbor: Neighbor | None = None
     """The last that was seen. It stays while the link is down."""
     down: bool = False

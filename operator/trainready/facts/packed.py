@@ -18,6 +18,8 @@ MAX_UNPACKED_BYTES = 1 << 20
 
 
 def pack(facts: Model) -> str:
+    if isinstance(facts, HostFacts):
+        facts = facts.replace(cables=None)  # They outlast the probe, so a report stores them by themselves.
     return base64.b64encode(zlib.compress(facts.model_dump_json(exclude_defaults=True).encode())).decode()
 
 

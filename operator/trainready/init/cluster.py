@@ -157,8 +157,8 @@ def _draft(name: str, pools: Sequence[_Pool], cluster: ClusterFacts) -> tuple[Dr
         )
     else:
         comment = (
-            "No well-known label says which nodes share leaf switches. Name one in fabric.blockLabel, and "
-            "a slow uplink is told from slow nodes."
+            "No well-known label says which nodes share leaf switches, so their ports are asked. If the "
+            "switches do not answer, name a label in fabric.blockLabel."
         )
     settings.append(SpecField("fabric", None, comment))
     return Draft(name, f"Tests {listed(pools)}.", settings), notes

@@ -1,6 +1,7 @@
 """Which switch and port each cable goes to. See docs/fabric.md."""
 
 import time
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -82,7 +83,10 @@ class Discovery:
     def __init__(self, files: Files, nics: Sequence[Nic], asked: Asked, boot_id: str | None, window: float):
         self._fabric, self._ports = files.machine.fabric(), _ports(files, nics)
         self._asked = asked if asked.boot_id == boot_id else Asked(patient=True)
-        self._seconds = max(window, LLDP_WAIT * self._asked.patient)
+        # Where most NICs are InfiniBand, Ethernet is for storage or management, and worth no wait.
+        layers = Counter(nic.link_layer for nic in nics if not nic.manages_nvswitch)
+        waits = self._asked.patient and layers["Ethernet"] >= layers["InfiniBand"]
+        self._seconds = max(window, LLDP_WAIT * waits)
         due = [
             port
             for port in self._ports
@@ -100,7 +104,9 @@ class Discovery:
         self._threads.shutdown()
         cables = {cable.key: cable for answer in self._answers for cable in answer.result()}
         closed = {*self._asked.silent, *self._asked.side_silent, *(k for k in cables if cables[k].silent)}
-        bad = {*self._asked.bad, *(nic.name for nic in nics if _looks_bad(nic, nics))}
+        # A link's rate changes only as it trains, and a storage NIC may be slower for good.
+        slow = (nic for nic in nics if _lags(nic, nics) and any(c.nic == nic.name for c in cables.values()))
+        bad = {*self._asked.bad, *(nic.name for nic in (*slow, *(nic for nic in nics if nic.risen)))}
         ports = (
             p for p in self._ports if p.nic.name in bad and not p.interface and p.cable.key not in closed
         )
@@ -146,7 +152,7 @@ class Discovery:
         return [_answered(port, heard.get(port.interface)) for port in decided]
 
 
-def _looks_bad(nic: Nic, nics: Sequence[Nic]) -> bool:
-    """Whether its errors rose, or most NICs of its model are faster. The operator's rules do the judging."""
+def _lags(nic: Nic, nics: Sequence[Nic]) -> bool:
+    """Whether most NICs of its model are faster. Only the operator's rules can call that a fault."""
     rates = [other.gbps or 0 for other in nics if other.up and other.model == nic.model]
-    return bool(nic.risen) or sum(rate > (nic.gbps or 0) for rate in rates) * 2 > len(rates)
+    return sum(rate > (nic.gbps or 0) for rate in rates) * 2 > len(rates)

@@ -13,6 +13,7 @@ from trainready.facts.workload.jobs import Manifest
 from trainready.rules.baseline import Baseline, learn
 from trainready.rules.cited import Citation, Cited, cited, unmeasured
 from trainready.rules.host import assess_host
+from trainready.rules.network.cabling import with_cabling
 from trainready.rules.network.ports import thresholds_of
 from trainready.rules.network.switches import LEAST_NODES, lift_to_switches
 from trainready.rules.pod.devices import assess_pod
@@ -35,7 +36,10 @@ def judge_probes(documents: Sequence[Document[list[Probe]]], files: FileEvidence
     nodes: dict[str, _Node] = {}
     for where, name, host in sorted(hosts, key=lambda probe: probe[2].uptime_seconds or 0):
         boot = host.boot_id or str(where)
-        nodes[boot] = _Node(where, name, host, nodes[boot].host if boot in nodes else None)
+        earlier = nodes[boot].host if boot in nodes else None
+        # A port is asked once a boot, so a later probe seldom names its switch.
+        host = host.replace(cables=host.cables or (earlier and earlier.cables))
+        nodes[boot] = _Node(where, name, host, earlier)
     by_model: dict[str | None, dict[str, _Node]] = defaultdict(dict)
     for boot, node in nodes.items():
         by_model[learn([node.host]).gpu_model][boot] = node
@@ -58,6 +62,7 @@ def _judge_hosts(like: Mapping[str, _Node], baseline: Baseline, thresholds: Thre
     assessed = {boot: assess_host(one.host, one.earlier, baseline, thresholds) for boot, one in like.items()}
     if len(like) >= LEAST_NODES:
         assessed = lift_to_switches(assessed, {}, rails=len(baseline.slots or ()))
+    assessed = with_cabling({boot: one.host for boot, one in like.items()}, baseline, assessed)
     for boot, (where, name, host, _) in like.items():
         yield from (cited(found.replace(node=name), where) for found in assessed[boot].findings)
         if not host.gpus and not host.nics:

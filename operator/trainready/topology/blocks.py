@@ -9,13 +9,20 @@ from trainready.api.spec import Fabric
 from trainready.facts.node import Node
 from trainready.topology.domains import Domain, Kind, Topology
 from trainready.topology.labels import block_labels, labelled
+from trainready.topology.leaves import leaves_of
 from trainready.topology.wiring import Wiring
 
 CABLES = "cables"
 
 
 def wiring_of(reports: Mapping[str, ReportStatus]) -> Wiring:
-    return Wiring({name: report.cabling for name, report in reports.items() if report.cabling})
+    same, former = defaultdict(list), {}
+    for name, report in reports.items():
+        if report.cabling:
+            same[report.cabling.switches].append(name)
+            former[name] = report.cabling.block
+    alike = {leaves_of(reports[names[0]]): names for names in same.values()}
+    return Wiring({leaves: names for leaves, names in alike.items() if leaves}, former)
 
 
 def in_blocks(

@@ -12,12 +12,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from trainready.api.cabling import Cabling, Leaf
+from trainready.topology.leaves import Leaf, Leaves
 
 NEARLY_ALL = 0.75
 _NAME_BYTES = 48
 
-Leaves = tuple[Leaf, ...]
 Place = tuple[int, int | None]
 """A rail and a plane. A bond's members have the same place, since it does not matter which goes where."""
 
@@ -34,46 +33,63 @@ def switch_names(leaves: Iterable[Leaf]) -> dict[str, str]:
     return {id: f"{name} ({id})" if name and uses[name] > 1 else name or id for id, name in names.items()}
 
 
+def _place(leaf: Leaf) -> Place:
+    return leaf.rail, leaf.plane
+
+
 @dataclass(eq=False)
 class Block:
-    switches: Counter[str]
-    """How many cables its typical node has to each switch."""
+    typical: list[Leaf] = field(default_factory=list)
+    """Its first nodes' cables. Later nodes fill in the places where those got no answer."""
     nodes: dict[Leaves, list[str]] = field(default_factory=dict)
     """Its nodes by their cables, the typical ones first."""
 
+    @property
+    def switches(self) -> Counter[str]:
+        return Counter(leaf.id for leaf in self.typical)
+
+    @property
+    def first(self) -> list[str]:
+        return next(iter(self.nodes.values()))
+
+    def _known(self, leaves: Leaves, *, known: bool = True) -> list[Leaf]:
+        places = set(map(_place, self.typical))
+        return [leaf for leaf in leaves if (_place(leaf) in places) is known]
+
+    def shared(self, leaves: Leaves) -> int:
+        """How many of these cables go to its switches."""
+        return (Counter(leaf.id for leaf in leaves) & self.switches).total()
+
+    def takes(self, leaves: Leaves, nodes: list[str]) -> bool:
+        """Whether nodes with these cables belong here. A few nodes with two cables may have one wrong."""
+        most = self.shared(leaves) * 2 > len(self._known(leaves))
+        return most or (len(leaves) == 2 and len(nodes) < len(self.first))
+
+    def add(self, leaves: Leaves, nodes: list[str]) -> None:
+        self.typical += self._known(leaves, known=False)
+        self.nodes[leaves] = nodes
+
     @cached_property
     def rails(self) -> dict[Place, list[str]]:
-        """The switches that nearly all of its nodes have in each place, among those that know theirs."""
+        """The switches of each place, where nearly all nodes that know theirs agree on them."""
         known: Counter[Place] = Counter()
-        votes: Counter[tuple[Place, str]] = Counter()
+        votes: dict[Place, Counter[str]] = defaultdict(Counter)
         for leaves, nodes in self.nodes.items():
-            ends = {((leaf.rail, leaf.plane), leaf.id) for leaf in leaves}
-            votes.update(dict.fromkeys(ends, len(nodes)))
-            known.update(dict.fromkeys((place for place, _ in ends), len(nodes)))
-        rails = defaultdict(list)
-        for place, switch in sorted(votes, key=lambda end: (end[0][0], end[0][1] or 0, end[1])):
-            if is_usual(votes[place, switch], known[place]):
-                rails[place].append(switch)
-        return dict(rails)
-
-    def takes(self, switches: Counter[str], nodes: int) -> bool:
-        """Whether nodes with these cables belong here. A few nodes with two cables may have one wrong."""
-        shared, cables = (switches & self.switches).total(), switches.total()
-        return shared * 2 > cables or (cables == 2 and nodes < len(next(iter(self.nodes.values()))))
+            known.update(dict.fromkeys(map(_place, leaves), len(nodes)))
+            for place, switch in {(_place(leaf), leaf.id) for leaf in leaves}:
+                votes[place][switch] += len(nodes)
+        members = Counter(place for place, _ in {(_place(leaf), leaf.id) for leaf in self.typical})
+        usual = {
+            place: sorted(switch for switch, count in votes[place].items() if is_usual(count, known[place]))
+            for place in sorted(votes, key=lambda place: (place[0], place[1] or 0))
+        }
+        return {place: switches for place, switches in usual.items() if len(switches) >= members[place]}
 
 
 class Wiring:
-    def __init__(self, cablings: Mapping[str, Cabling]) -> None:
-        """`cablings` are by node, with the block that each had so far."""
-        self._cablings = cablings
-        # Like nodes share one object, and hashing that once spares most of the work.
-        same: dict[int, list[str]] = defaultdict(list)
-        for node, cabling in cablings.items():
-            same[id(cabling)].append(node)
-        self._alike: dict[Leaves, list[str]] = defaultdict(list)
-        for nodes in same.values():
-            if leaves := cablings[nodes[0]].leaves:
-                self._alike[leaves] += nodes
+    def __init__(self, alike: Mapping[Leaves, list[str]], former: Mapping[str, str | None]) -> None:
+        """`alike` has the nodes with each set of leaves, and `former` the block that each node had so far."""
+        self._alike, self._former = alike, former
 
     @cached_property
     def switch_names(self) -> dict[str, str]:
@@ -85,15 +101,20 @@ class Wiring:
         blocks: list[Block] = []
         through: dict[str, list[Block]] = defaultdict(list)
         for leaves, nodes in sorted(self._alike.items(), key=lambda s: (-len(s[0]), -len(s[1]), min(s[1]))):
-            switches = Counter(leaf.id for leaf in leaves)
-            near = dict.fromkeys(block for switch in switches for block in through[switch])
-            fitting = [block for block in near if block.takes(switches, len(nodes))]
-            block = max(fitting, key=lambda one: (switches & one.switches).total(), default=None)
-            if block is None:
-                blocks.append(block := Block(switches))
-                for switch in switches:
-                    through[switch].append(block)
-            block.nodes[leaves] = nodes
+            near = dict.fromkeys(block for leaf in leaves for block in through[leaf.id])
+            # Where the cables leave a choice, nodes stay in the block that they were in.
+            former = self._former[min(nodes)]
+            fits = {
+                block: (block.shared(leaves), self._former[min(block.first)] == former)
+                for block in near
+                if block.takes(leaves, nodes)
+            }
+            if not fits:
+                blocks.append(Block())
+            block = max(fits, key=fits.__getitem__, default=blocks[-1])
+            block.add(leaves, nodes)
+            for switch in block.switches:
+                through[switch].append(block)
         # Where most nodes have switches to themselves, those are their DPUs or hypervisors.
         alone = sum(sum(map(len, block.nodes.values())) == 1 for block in blocks)
         return blocks if alone * 2 <= sum(map(len, self._alike.values())) else []
@@ -103,11 +124,15 @@ class Wiring:
         return {node: block for block in self.blocks for nodes in block.nodes.values() for node in nodes}
 
     @cached_property
+    def leaves_of(self) -> dict[str, Leaves]:
+        return {node: leaves for leaves, nodes in self._alike.items() for node in nodes}
+
+    @cached_property
     def block_names(self) -> dict[Block, str]:
         """Each block is named after its first switch, and keeps a name for as long as it has that switch."""
         names: dict[str, Block] = {}
         for block in self.blocks:
-            former = Counter(self._cablings[n].block for nodes in block.nodes.values() for n in nodes)
+            former = Counter(self._former[n] for nodes in block.nodes.values() for n in nodes)
             choices = [_block_name(self.switch_names[switch]) for switch in block.switches]
             free = [name for name in choices if name not in names]
             spare = _block_name(

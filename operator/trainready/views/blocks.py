@@ -1,4 +1,4 @@
-"""The nodes of a block, by the labels that the checks take for blocks."""
+"""The nodes of a block, by the labels that the checks take for blocks, or else by their reports."""
 
 from collections import defaultdict
 from collections.abc import Collection
@@ -8,18 +8,23 @@ from trainready.kube import Client
 from trainready.kube.kinds import NODES
 from trainready.topology.labels import block_of
 from trainready.views.check import NoAnswer
-from trainready.views.reading import read_checks
+from trainready.views.reading import read_checks, reports
 from trainready.views.words import natural, ranges
 
 
 async def nodes_in(client: Client, blocks: Collection[str]) -> list[str]:
-    specs = [check.spec for check in await read_checks(client, None) if check.valid]
+    checks = [check for check in await read_checks(client, None) if check.valid]
     members: dict[str, set[str]] = defaultdict(set)
+    unlabelled: dict[str, set[str]] = defaultdict(set)
     async for body in client.items(NODES):
         node = node_of(body)
-        for spec in specs:
-            if spec.node_selector.matches(node.labels) and (block := block_of(node, spec.fabric.block_label)):
-                members[block].add(node.name)
+        for check in (check for check in checks if check.spec.node_selector.matches(node.labels)):
+            block = block_of(node, check.spec.fabric.block_label)
+            (members[block] if block else unlabelled[check.name]).add(node.name)
+    for check in (check for check in checks if check.name in unlabelled):
+        async for name, report in reports(client, check):
+            if report.block and name in unlabelled[check.name]:
+                members[report.block].add(name)
     for block in blocks:
         if block not in members:
             raise NoAnswer(f"there is no block {block!r}; the checks have {ranges(members, 10) or 'none'}")

@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping
 
-from trainready.api.open_findings import with_severities, worst
+from trainready.api.open_findings import as_node_finding, worst
 from trainready.api.report import NodeFinding
 from trainready.api.spec import CheckSpec
 from trainready.checks.cluster import Reports
 from trainready.facts.node import Node
+from trainready.findings import Reason
 from trainready.rules.network.cabling import judge_labels
 from trainready.rules.network.switch_ports import SwitchPorts
 from trainready.topology.labels import block_labels
@@ -19,10 +20,12 @@ def with_switches(
 
     Results keep their findings as they were made, so a name is never older than the last review.
     """
-    odd, general = judge_labels(block_labels(nodes, spec.fabric.block_label), reports)
+    # A label never fails a node or a check, so only Ignore applies to it.
+    ignored = spec.severity.get(Reason.MISCABLED) == "Ignore"
+    odd, general = judge_labels({} if ignored else block_labels(nodes, spec.fabric.block_label), reports)
     ports, changed = SwitchPorts(reports), {}
     for name, report in reports.items():
         if report.findings or name in odd:
-            notes = with_severities(spec, [odd[name]] if name in odd else [])
+            notes = [as_node_finding(odd[name])] if name in odd else []
             changed[name] = report.replace(findings=worst(spec, [*ports.named(report), *notes]))
-    return changed, with_severities(spec, general)
+    return changed, list(map(as_node_finding, general))

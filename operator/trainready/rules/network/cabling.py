@@ -3,9 +3,16 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 
-from trainready.api.report import ReportStatus
+from trainready.api.open_findings import as_node_finding
+from trainready.api.report import GpuNic, ReportStatus
+from trainready.facts.cables import Cables
+from trainready.facts.host import HostFacts
 from trainready.findings import Assessment, Finding, Reason, RepairAction, Scope, Severity, finding
+from trainready.rules.baseline import Baseline, layout
 from trainready.rules.common import counted, judged, listed
+from trainready.rules.network.switch_ports import SwitchPorts
+from trainready.topology.blocks import wiring_of
+from trainready.topology.leaves import on_rails, storing
 from trainready.topology.wiring import Block, Place, Wiring, is_usual
 
 _Homes = Mapping[str, list[tuple[Block, Place]]]
@@ -16,6 +23,27 @@ _FIX_LABELS = (
     "Set spec.fabric.blockLabel to a label that follows the leaf switches. If there is none, name a label "
     "that no node has, and the cables give the blocks."
 )
+
+
+def with_cabling(
+    hosts: Mapping[str, HostFacts], baseline: Baseline, found: Mapping[str, Assessment]
+) -> dict[str, Assessment]:
+    """`found` with wrong cables and with switches' names, for like nodes of which there are only probes."""
+    reports = {}
+    for name, host in hosts.items():
+        arranged = layout(host, baseline)
+        nics = tuple(GpuNic(rail=rail.index, nic=rail.device) for rail in arranged.rails)
+        known = on_rails(Cables(cables=host.cables or ()), arranged)
+        reports[name] = storing(ReportStatus(gpu_nic_map=nics), known)
+    wrong, ports = assess_cabling(wiring_of(reports), reports), SwitchPorts(reports)
+
+    def named(name: str, whole: Assessment) -> Assessment:
+        report = reports[name].replace(findings=tuple(map(as_node_finding, whole.findings)))
+        said = zip(whole.findings, ports.named(report), strict=True)
+        findings = (old.replace(message=new.message, switch=new.switch, port=new.port) for old, new in said)
+        return Assessment(tuple(findings), whole.ruled_out)
+
+    return {name: named(name, one | wrong[name]) for name, one in found.items()}
 
 
 def assess_cabling(wiring: Wiring, reports: Mapping[str, ReportStatus]) -> dict[str, Assessment]:
@@ -33,7 +61,7 @@ def assess_cabling(wiring: Wiring, reports: Mapping[str, ReportStatus]) -> dict[
 
 def _miscabled(wiring: Wiring, homes: _Homes, name: str, report: ReportStatus) -> Iterator[Finding]:
     block, names, seen = wiring.block_of.get(name), wiring.switch_names, set()
-    for leaf in report.cabling.leaves if report.cabling and block else ():
+    for leaf in wiring.leaves_of.get(name, ()):
         usual = block.rails.get((leaf.rail, leaf.plane)) if block else None
         # A switch that is nobody's leaf may be a new one, which the other nodes have yet to be asked about.
         if not usual or leaf.id in usual or leaf.id not in homes or leaf.rail in seen:

@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 from trainready.api.report import NodeFinding, ReportStatus
-from trainready.facts.cables import Cable, Cables, Neighbor
-from trainready.facts.packed import unpack
+from trainready.facts.cables import Cable, Neighbor
 from trainready.findings import Reason, Scope, one_line
 from trainready.rules.common import listed
 from trainready.topology.blocks import wiring_of
+from trainready.topology.leaves import cables_of
 from trainready.topology.wiring import Block, Wiring
 
 _Ends = Sequence[tuple[Cable, Neighbor]]
@@ -62,8 +62,9 @@ class SwitchPorts:
 
     def _named(self, found: NodeFinding, report: ReportStatus) -> NodeFinding:
         nic = nic_of(found, report) if report.cabling else None
-        known = unpack(Cables, report.evidence.cables) if nic else None
-        own = [(c, c.neighbor) for c in (known.cables if known else ()) if c.nic == nic and c.neighbor]
+        own = [
+            (c, c.neighbor) for c in (cables_of(report).cables if nic else ()) if c.nic == nic and c.neighbor
+        ]
         down = [(cable, end) for cable, end in own if cable.down]
         if found.scope is Scope.FABRIC and found.block:
             return self._with_leaves(found, {end.id for _, end in down}, self._side(own))

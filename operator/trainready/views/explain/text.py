@@ -121,6 +121,10 @@ def _evidence(details: Explanation) -> Iterator[Text]:
         yield from heading("GPUs and NICs" + (f"; each rail alone{age}" if alone else ""))
         header = ("RAIL", "GPU", "NIC", "PCI", "PATH", "NUMA", "LINK", "IN POD", "ALONE", "WRITE", "FINDING")
         yield from table(header, map(_port_cells, details.ports))
+    if cabled := [port for port in details.ports if port.switch]:
+        yield from heading("Cables")
+        ends = ((_number(port.rail), port.nic, port.switch, port.switch_port) for port in cabled)
+        yield from table(("RAIL", "NIC", "SWITCH", "PORT"), ends)
     if details.trials:
         yield from heading(f"Trials{age}")
         steps = map(_step_cells, details.trials)

@@ -15,6 +15,8 @@ from trainready.facts.packed import unpack
 from trainready.findings import Model, Severity
 from trainready.reconcile.remediation.taints import BUDGET_EXCEEDED
 from trainready.rules.baseline import Baseline, place
+from trainready.topology.leaves import cables_of, leaves_of
+from trainready.topology.wiring import switch_names
 from trainready.views.ages import Age, age_of, age_of_trials
 from trainready.views.check import CheckView
 from trainready.views.node.checklist import Layer, checklist
@@ -29,6 +31,9 @@ class PortRow(GpuNic):
 
     pci_address: str | None = None
     link: str | None = None
+    switch: str | None = None
+    """The switch at the other end of its cable. Planes and bonds have several."""
+    switch_port: str | None = None
     bus_bandwidth: Bandwidth | None = None
     """The bandwidth of this rail alone, in the last pair that tried it."""
     write_bandwidth: Bandwidth | None = None
@@ -67,7 +72,10 @@ def _ports(report: ReportStatus, host: HostFacts, baseline: Baseline) -> Iterato
     nics |= {nic.name: nic for nic in place(host, baseline).nics if nic}
     alone = {reading.rail: reading for trial in report.trials for reading in trial.rails}
     notable = [found for found in report.findings if found.severity is not Severity.INFO]
+    cables = cables_of(report).cables if report.cabling else ()
+    names = switch_names(leaves_of(report))
     for entry in report.gpu_nic_map:
+        ends = [cable.neighbor for cable in cables if cable.nic == entry.nic and cable.neighbor]
         nic, reading = nics.get(entry.nic or ""), alone.get(-1 if entry.rail is None else entry.rail)
         link = (f"{nic.gbps:g}Gb/s" if nic.up and nic.gbps else nic.state) if nic else None
         named = (
@@ -80,6 +88,8 @@ def _ports(report: ReportStatus, host: HostFacts, baseline: Baseline) -> Iterato
             **dict(entry),
             pci_address=nic.address if nic else None,
             link=link if entry.nic else "missing",
+            switch=", ".join(names.get(end.id, end.id) for end in ends) or None,
+            switch_port=", ".join(end.port for end in ends) or None,
             bus_bandwidth=reading.bus_bandwidth if reading else None,
             write_bandwidth=reading.write_bandwidth if reading else None,
             reasons=tuple(dict.fromkeys(named)),
