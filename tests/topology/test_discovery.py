@@ -5,9 +5,11 @@ import asyncio
 import pytest
 
 from tests.reconcile.fake_cluster import KEYS, gpu, slow_link, slow_nic
+from tests.reconcile.fake_watchers import FakeWatchers
 from tests.topology.fleets import LABEL, blocks, cluster, findings, probed
 from tests.views import builders
 from tests.views.fleets import Stored
+from trainready.api.status import Stage
 from trainready.checks.pool import pools
 from trainready.sim.hardware.view.fabric import SimulatedFabric
 from trainready.topology.leaves import leaves_of
@@ -136,6 +138,23 @@ def test_bonds_and_planes(profile, plane, cables, dead):
     fake.set_faults({"kind": "link-down", "node": gpu(0), "rail": 2} | ({"plane": plane} if plane else {}))
     probed(fake)
     assert findings(fake, 0, "LinkDown")[0].switch == dead
+
+
+def test_a_watchers_finding_names_the_bond_member_that_went_down():
+    fake = cluster(nodes=3, profile="h800-bond").wait(seconds=0)
+    watchers = FakeWatchers(fake)
+    watchers.look()
+    fake.cannot_pull = lambda task: True
+    watchers.see({"kind": "link-down", "node": gpu(1), "rail": 2, "plane": 1})
+    (down,) = findings(fake, 1, "LinkDown")
+    assert (down.stage, down.switch, down.port) == ("Watcher", "leaf-0-2b", "swp2")
+
+
+@slow
+@pytest.mark.parametrize("profile", ["h100-roce", "b300-roce"])
+def test_the_cables_leave_a_slow_nodes_report_room_for_the_counters_test(profile):
+    fake = idle(cluster(slow_nic(1), nodes=4, per_block=4, profile=profile))
+    assert findings(fake, 1, "BusBandwidthLow") and fake.reports[gpu(1)].measurement(Stage.COUNTERS)
 
 
 @slow

@@ -1,8 +1,10 @@
 """The counters test: the error counters are read again, to see which rose under the NCCL tests."""
 
 from trainready.api.open_findings import with_problem
+from trainready.api.report import ReportStatus
 from trainready.api.status import Stage
 from trainready.checks.base import PoolRun, Update, Updates
+from trainready.checks.cluster import ClusterView
 from trainready.checks.failed_starts import failed_to_start
 from trainready.checks.host_facts import HostReader, with_switch_faults
 from trainready.facts.host import HostFacts
@@ -22,6 +24,10 @@ class CounterCheck(HostReader):
     def wants(self, work: PoolRun, name: str) -> bool:
         progress = work.progress(name)
         return progress is not None and progress.tested
+
+    def store(self, cluster: ClusterView, name: str, report: ReportStatus, facts: HostFacts) -> ReportStatus:
+        # The pod probe has been judged, and the two host probes need its room in the report.
+        return super().store(cluster, name, report.replace(evidence=report.evidence.replace(pod=None)), facts)
 
     def judge(self, work: PoolRun) -> Updates:
         pool, reports, found, updates = work.pool, work.cluster.reports, {}, {}

@@ -7,6 +7,7 @@ from trainready.api.open_findings import as_node_finding
 from trainready.api.report import ReportStatus, Watch
 from trainready.api.spec import CheckSpec
 from trainready.api.status import Stage
+from trainready.checks.cables import with_cables
 from trainready.checks.cluster import Reports
 from trainready.checks.pool import pools
 from trainready.checks.watcher import OUTAGE_GRACE, Sighting, judge, with_its_log
@@ -121,7 +122,8 @@ def _filed(
             f for f in (earlier.findings if earlier else ()) if not f.fails and f.identity not in replaced
         ]
         origin = Origin(name, Stage.WATCHER, time, time, report.boot_id)
-        report = record(spec, with_its_log(report, facts), origin, Assessment((*new, *kept)))
+        report = with_cables(with_its_log(report, facts), facts.host)
+        report = record(spec, report, origin, Assessment((*new, *kept)))
         if fails and facts.changed:
             delay = max(0, round(now.timestamp() - facts.changed))
             report = report.replace(watch=(report.watch or Watch()).replace(detection_seconds=delay))
