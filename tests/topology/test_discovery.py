@@ -153,8 +153,10 @@ def test_a_watchers_finding_names_the_bond_member_that_went_down():
 @slow
 @pytest.mark.parametrize("profile", ["h100-roce", "b300-roce"])
 def test_the_cables_leave_a_slow_nodes_report_room_for_the_counters_test(profile):
-    fake = idle(cluster(slow_nic(1), nodes=4, per_block=4, profile=profile))
-    assert findings(fake, 1, "BusBandwidthLow") and fake.reports[gpu(1)].measurement(Stage.COUNTERS)
+    fake = cluster(slow_nic(1), nodes=3, profile=profile)
+    fake.set_busy()
+    fake.until(lambda: gpu(1) in fake.reports and Stage.COUNTERS in fake.reports[gpu(1)].progress.finished)
+    assert findings(fake, 1, "BusBandwidthLow") and fake.reports[gpu(1)].evidence.earlier_host
 
 
 @slow
