@@ -446,34 +446,18 @@ spec:
                 description: The node's block, which is the group of nodes on the same leaf switches.
                 type: string
               cabling:
-                description: The node's leaf switches, as its ports name them.
+                description: The node's place in the fabric, as its ports tell it. `trainready explain` lists the
+                  cables.
                 type: object
+                required:
+                - switches
                 properties:
                   block:
                     description: The block that follows from the cables. A block label takes precedence.
                     type: string
-                  leaves:
-                    description: One for each cable whose switch is known.
-                    type: array
-                    items:
-                      description: The switch at the other end of one cable.
-                      type: object
-                      required:
-                      - rail
-                      - id
-                      properties:
-                        rail:
-                          description: The NIC's rail.
-                          type: integer
-                        plane:
-                          description: The NIC's port, if it has one for each plane.
-                          type: integer
-                        id:
-                          description: The switch's GUID or LLDP chassis ID.
-                          type: string
-                        name:
-                          description: The name that the switch gives itself.
-                          type: string
+                  switches:
+                    description: A hash of each rail's switches. Nodes that are cabled alike have the same.
+                    type: string
               gpuNicMap:
                 description: Each GPU with its nearest compute NICs.
                 type: array
