@@ -165,6 +165,14 @@ def test_a_bond_member_counts_and_a_virtual_function_does_not(profile, function,
     assert node.edit().has("NICHardwareError") is counts
 
 
+@pytest.mark.parametrize(("seconds", "kept"), [(20, 0), (90_000, 1)])
+def test_a_nics_start_takes_room_in_the_facts_only_after_the_boot(seconds, kept, monkeypatch):
+    node = Probed()
+    record = f"6,9,{seconds * 10**6},-;mlx5_core {node.facts.nics[0].address}: firmware version: 28.41.1000\n"
+    monkeypatch.setattr(SimulatedMachine, "kernel_log", lambda _: record.encode())
+    assert len(node.edit().facts.nic_events) == kept
+
+
 GSP = "NVRM: Xid (PCI:0000:9b:00): 119, pid=7, name=x, Timeout after 6s of waiting for RPC response"
 CHANGED = "NVRM: Xid (PCI:0000:9b:00): 154, GPU recovery action changed from "
 TIMEOUT = "mlx5_core 0000:56:00.0: ACCESS_REG(0x805) timeout. Will cause a leak of a command resource"

@@ -11,6 +11,7 @@ from trainready.probe.machine import Machine
 
 # Priorities below 8 are the kernel's own. A process that writes to /dev/kmsg cannot use them.
 _KERNEL_RECORD = re.compile(r"[0-7],\d+,(\d{1,17}),[^;]*;(.*)")
+_BOOT_SECONDS = 300
 
 
 def _event(record: str) -> Xid | NicEvent | None:
@@ -32,6 +33,13 @@ def worth_keeping(record: bytes) -> bytes | None:
     return repr(event.kind).encode() if event and (event.hardware or event.announces_action) else None
 
 
+def _of_nics(events: list[NicEvent], nics: Sequence[Nic]) -> tuple[NicEvent, ...]:
+    """The events of these NICs, without the start that every sound one logs as the node boots."""
+    addresses = {event.address for event in events if event.fault or (event.seconds or 0) > _BOOT_SECONDS}
+    own = {address for address in addresses if any(nic.has_function(address) for nic in nics)}
+    return standing(event for event in events if event.address in own)
+
+
 def read_kernel_log(
     machine: Machine, nics: Sequence[Nic]
 ) -> tuple[tuple[Xid, ...] | None, tuple[NicEvent, ...]]:
@@ -41,7 +49,5 @@ def read_kernel_log(
     except OSError:
         return None, ()
     events = list(filter(None, map(_event, log.split("\n"))))
-    addresses = {event.address for event in events if isinstance(event, NicEvent)}
-    own = {address for address in addresses if any(nic.has_function(address) for nic in nics)}
     xids = condense((event for event in events if isinstance(event, Xid)), MAX_XIDS) if log else None
-    return xids, standing(event for event in events if isinstance(event, NicEvent) and event.address in own)
+    return xids, _of_nics([event for event in events if isinstance(event, NicEvent)], nics)
