@@ -148,7 +148,7 @@ def test_the_manuals_commands_run_as_written_and_print_what_it_quotes(reader):
     add_what_other_tools_install(sim)
     reader.follow("docs/gates.md")
     assert sim.status("h100")["lastHandledRequest"] == "build-42"
-    for page in ("README.md", "docs/init.md", "docs/monitoring.md"):
+    for page in ("README.md", "docs/init.md", "docs/monitoring.md", "docs/watching.md"):
         reader.follow(page)
 
     reader.follow("docs/install.md", until="kubectl delete -k")

@@ -23,7 +23,7 @@ def test_text_from_outside_becomes_one_short_printable_line():
     assert message.isprintable() and len(message.encode()) <= 500 and "<b>" in message
 
 
-def test_a_report_full_of_noise_fits_16_kib():
+def test_a_report_full_of_noise_fits_24_kib():
     report = FakeCluster(2).wait(seconds=0).reports[gpu(0)]
     rails = tuple(RailReading(rail=n, bus_bandwidth=20, write_bandwidth=20) for n in range(16))
     trial = report.trials[0].replace(log=("x" * 220,) * 5, rails=rails)
@@ -33,7 +33,7 @@ def test_a_report_full_of_noise_fits_16_kib():
 
     stored = report_object("check", "uid", gpu(0), fitted(report))
 
-    assert len(json.dumps(stored, ensure_ascii=False, separators=(",", ":")).encode()) <= 16 * 1024
+    assert len(json.dumps(stored, ensure_ascii=False, separators=(",", ":")).encode()) <= 24 * 1024
     assert len(stored["status"]["trials"]) == 10 and stored["status"]["findings"]
 
 

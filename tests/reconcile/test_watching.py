@@ -39,6 +39,9 @@ def ever_tainted(cluster):
     [
         (fault("xid", code=79), "GPUHardwareError"),
         (fault("xid", code=154, action=2), "GPUHardwareError"),
+        (fault("gpu-off-bus"), "GPUHardwareError"),
+        (fault("sxid"), "GPUHardwareError"),
+        (fault("nic-firmware", rail=3), "NICHardwareError"),
         (fault("gpu-missing"), "GPUMissing"),
         (fault("link-down", rail=3), "LinkDown"),
         (slow_link(1), "LinkSpeedLow"),

@@ -43,8 +43,8 @@ def test_a_link_taken_down_is_tainted(cluster, guest, watched):
 def test_an_xid_is_read_from_the_kernels_log_and_a_forged_one_is_not(cluster, guest, watched):
     guest(f"echo '<4>{XID.replace(': 48,', ': 79,')}' >/dev/kmsg")
     # Only the kernel can write a record of its own facility. It does so for a firewall's log rule.
-    rules = f'table ip xid {{ chain out {{ type filter hook output priority 0; udp dport 9 log prefix "{XID}"; }}; }}'
-    guest(f"echo '{rules}' | nft -f -")
+    chain = f'type filter hook output priority 0; udp dport 9 log prefix "{XID}";'
+    guest(f"echo 'table ip xid {{ chain out {{ {chain} }}; }}' | nft -f -")
     guest("python3 -c \"import socket; socket.socket(type=socket.SOCK_DGRAM).sendto(b'', ('127.0.0.1', 9))\"")
 
     assert cluster.wait("the taint", lambda: taint(cluster)) == "GPUHardwareError"

@@ -9,7 +9,7 @@ from trainready.api.report import NodeFinding, ReportStatus
 from trainready.api.trial import Trial
 from trainready.findings import one_line
 
-MAX_REPORT_BYTES = 16 * 1024
+MAX_REPORT_BYTES = 24 * 1024
 _METADATA_BYTES = 1500
 _TEXTS = ("message", "fix", "observed", "expected", "not_retested")
 

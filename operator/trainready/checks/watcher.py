@@ -68,13 +68,6 @@ class Watchers:
         return {name: one.why for name, one in self.outages.items() if one.lasts(now)}
 
 
-def _news(facts: WatchFacts, probed: HostFacts) -> HostFacts:
-    """The node's facts without the kernel's messages that a host probe has already weighed."""
-    host = carry_over(facts.host, probed)
-    weighed = probed.uptime_seconds or 0
-    return host.replace(xids=tuple(xid for xid in facts.host.xids or () if (xid.seconds or 0) > weighed))
-
-
 def with_its_log(report: ReportStatus, facts: WatchFacts) -> ReportStatus:
     """The report with the faults that the watcher saw logged. The log may lose them before a probe looks."""
     probed = unpack(HostFacts, report.evidence.host)
@@ -100,7 +93,7 @@ def _assessed(pool: Pool, report: ReportStatus, facts: WatchFacts) -> Assessment
     probe_began = (probed.uptime_seconds or 0) - (probed.window_seconds or 0) - _PROBE_SECONDS
     if (facts.host.uptime_seconds or 0) < probe_began:
         return errors
-    state = assess_thresholds(pool, _news(facts, probed))
+    state = assess_thresholds(pool, carry_over(facts.host, probed))
     faults = tuple(found for found in state.findings if found.fails and found.reason in HARD_FAULTS)
     return Assessment(faults, state.ruled_out & HARD_FAULTS) | errors
 

@@ -13,7 +13,7 @@ from trainready.findings import Model
 
 F = TypeVar("F", bound=Model)
 
-MAX_PACKED_BYTES = 5000
+MAX_PACKED_BYTES = 7000
 MAX_UNPACKED_BYTES = 1 << 20
 
 
