@@ -37,9 +37,8 @@ class Answer:
         self.tries += sum(map(len, groups)) * repeats
         figures = []
         for group in groups:
-            world.begin("job")
-            world.begin("step")
-            figures.append([world.ring(group) for _ in range(repeats)])
+            world.begin_job()
+            figures.append([world.measure("together", group, None, clock) for clock in range(repeats)])
         return figures
 
 

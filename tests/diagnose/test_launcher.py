@@ -5,7 +5,8 @@ from itertools import product
 import pytest
 
 from tests.diagnose.outputs import diagnose, said
-from tests.reconcile.pod_output import launcher_output, table
+from tests.reconcile.pod_output import launcher_output
+from tests.search.launcher import table
 from trainready.api.spec import CheckSpec, Collective
 from trainready.api.status import Stage
 from trainready.api.trial import Purpose, Trial, passes

@@ -11,6 +11,7 @@ from functools import lru_cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from tests.search.launcher import Launcher
 from tests.sim.containers import start, world
 from trainready.sim.cluster import mpi_objects
 from trainready.sim.cluster.node_objects import training_pod
@@ -102,23 +103,6 @@ def start_tasks(fleet, nodes, manifest, config_maps):
         return asyncio.run(run(state))[0]
 
 
-def table(hosts, gpus, busbw):
-    ranks = [
-        f"#  Rank {rank} Group  0 Pid 1 on {hosts[rank // gpus]} device  0 [0000:19:00] NVIDIA H100 80GB HBM3"
-        for rank in range(len(hosts) * gpus)
-    ]
-    row = f"8589934592 2147483648 float sum -1 40000 200.0 {busbw:.2f} 0 40000 200.0 {busbw:.2f} 0"
-    start = "# nThread 1 nGpus 1 minBytes 8589934592 maxBytes 8589934592 step: 2(factor) warmup iters: 3"
-    return [
-        start,
-        "# Using devices",
-        *ranks,
-        row,
-        "# Out of bounds values : 0 OK",
-        f"# Avg bus bandwidth    : {busbw}",
-    ]
-
-
 def _variables(container, config_maps):
     sources = (config_maps.get(source["configMapRef"]["name"], {}) for source in container["envFrom"])
     listed = {variable["name"]: variable.get("value") for variable in container["env"]}
@@ -136,32 +120,17 @@ def launcher_output(manifest, faults, config_maps=None, block_of=lambda node: No
     """Only the steps' outcomes matter here. tests/checks/nccl runs the real script."""
     container = manifest["spec"]["mpiReplicaSpecs"]["Launcher"]["template"]["spec"]["containers"][0]
     env = _variables(container, config_maps or {})
-    nodes = env["TRAINREADY_NODES"].split()
-    lines = [f"[rig 0] worker {node} hostname={node}" for node in nodes]
 
     def having(kind, hosts):
         places = {"*", *hosts, *map(block_of, hosts)}
         return [f for f in faults if f["kind"] == kind and f.get("node", f.get("block")) in places]
 
-    ring_failed = False
-    for step in env["TRAINREADY_STEPS"].splitlines():
-        label, when, program, _, floor, least, most, places = step.split()[:8]
-        kind, _, rail = label.partition("/")
-        if program == "ib_write_bw" or (when in ("failed", "slow") and not ring_failed):
-            continue
-        hosts = nodes if places == "all" else [place.split("/")[0] for place in places.split(",")]
-        slow = [f["factor"] for f in having("nic-slow", hosts) if kind != "rail" or str(f["rail"]) == rail]
+    def measure(kind, hosts, rail, _):
+        slow = [f["factor"] for f in having("nic-slow", hosts) if rail in (None, f["rail"])]
         slow += [f["factor"] for f in having("uplink-slow", hosts) if len(set(map(block_of, hosts))) > 1]
-        busbw = HEALTHY[kind] * (1 if kind == "alone" else min(slow, default=1)) * _share(kind, env)
-        ring_failed |= when == "always" and busbw < float(floor)
-        lines.append(f"[rig 0] floor {label} {floor} {when}")
-        text = table(hosts, 1 if kind == "rail" else 8, busbw)
-        for host in hosts if when == "always" else ():
-            gdr = "" if having("gdr-off", [host]) or env.get("NCCL_NET_GDR_LEVEL") == "LOC" else "/GDRDMA"
-            text += [
-                f"{host}:1:1 [0] NCCL INFO Using network IB",
-                f"{host}:1:1 [0] NCCL INFO Channel 00/0 : 8[0] -> 0[0] [receive] via NET/IB/0{gdr}",
-            ]
-        for attempt in range(1, int(most if busbw < float(floor) else least) + 1):
-            lines += [f"[{label} {attempt}] {line}" for line in (*text, "exit 0")]
-    return "\n".join(lines)
+        return HEALTHY[kind] * (1 if kind == "alone" else min(slow, default=1)) * _share(kind, env)
+
+    def gdr(host):
+        return not having("gdr-off", [host]) and env.get("NCCL_NET_GDR_LEVEL") != "LOC"
+
+    return Launcher(env, measure).log(gdr)

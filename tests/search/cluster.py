@@ -7,19 +7,16 @@ the log for the steps that the manifest lists. Every probe finds a sound node, s
 import random
 from dataclasses import dataclass
 from datetime import timedelta
-from functools import partial
 from typing import NamedTuple
 
 from tests.reconcile.fake_cluster import KEYS, FakeCluster
-from tests.reconcile.pod_output import table
+from tests.search.launcher import Launcher
 from trainready.api.open_findings import blames_node, impairs
 from trainready.api.report import NodeFinding, Verdict
 from trainready.api.trial import Purpose
 from trainready.reconcile import actions
 
-GPUS = 8
 BLOCK_LABEL = "topology.trainready.io/block"
-_NETWORK = ("Using network IB", "Channel 00/0 : 8[0] -> 0[0] [receive] via NET/IB/0/GDRDMA")
 _PROBES = {}
 """What each kind of probe prints, which is the same on every node."""
 
@@ -28,46 +25,8 @@ class Job(NamedTuple):
     round: int
     purpose: Purpose
     members: tuple[str, ...]
-    ring: list[float | None]
-    """The figure of each try across its members."""
-
-
-def _printed(label, number, hosts, figure, *, verbose):
-    """One try's lines. A try that crashes ends before its first row."""
-    lines = table(hosts, 1 if label.startswith("rail/") else GPUS, figure or 0)
-    network = [f"{host}:1:1 [0] NCCL INFO {line}" for host in hosts if verbose for line in _NETWORK]
-    lines = [*lines, *network, "exit 0"] if figure else [*lines[:-3], *network, "exit 1"]
-    return [f"[{label} {number}] {line}" for line in lines]
-
-
-def run_steps(world, manifest):
-    """The launcher's log for the steps of an MPIJob, and each step's figures by its label."""
-    container = manifest["spec"]["mpiReplicaSpecs"]["Launcher"]["template"]["spec"]["containers"][0]
-    env = {variable["name"]: variable.get("value") for variable in container["env"]}
-    nodes = env["TRAINREADY_NODES"].split()
-    world.begin("job")
-    lines, measured = [f"[rig 0] worker {node} hostname={node}" for node in nodes], {}
-    slow = crashed = False
-    for step in env["TRAINREADY_STEPS"].splitlines():
-        label, when, program, _, floor, least, most = step.split()[:7]
-        wanted = {"failed": slow or crashed, "slow": slow and not crashed}.get(when, True)
-        if not wanted or program == "ib_write_bw":
-            continue
-        kind, _, which = label.partition("/")
-        hosts, measure = {
-            "alone": ([which], world.nvlink),
-            "loopback": ([which], partial(world.loopback, which)),
-            "together": (nodes, partial(world.ring, nodes)),
-            "rail": (nodes, lambda rail=which: world.rail(nodes, int(rail))),
-        }[kind]
-        figures = measured[label] = world.step(measure, float(floor), int(least), int(most))
-        if when == "always":
-            crashed |= None in figures
-            slow |= any(figure < float(floor) for figure in filter(None, figures))
-        lines.append(f"[rig 0] floor {label} {floor} {when}")
-        for number, figure in enumerate(figures, 1):
-            lines += _printed(label, number, hosts, figure, verbose="NCCL_DEBUG=INFO" in step)
-    return "\n".join([*lines, "[rig 0] finished"]), measured
+    tries: int
+    """How long it ran, in tries one after another."""
 
 
 @dataclass
@@ -122,9 +81,10 @@ class WorldCluster(FakeCluster):
             if task.stage not in _PROBES:
                 _PROBES[task.stage] = super()._output(task, manifest)
             return _PROBES[task.stage]
-        log, measured = run_steps(self.world, manifest)
-        self.jobs.append(Job(task.round, task.purpose, task.nodes, measured.get("together/AllReduce", [])))
-        return log
+        self.world.begin_job()
+        launcher = Launcher.of(manifest, self.world.measure)
+        self.jobs.append(Job(task.round, task.purpose, task.nodes, launcher.clock))
+        return launcher.log()
 
     def apply(self, action):
         """Skips a report's slow trip through JSON, which tests/reconcile shows to lose nothing."""

@@ -1,155 +1,117 @@
-"""Calls `search.plan` and `search.conclude` directly, which is fast enough for thousands of fleets.
+"""The search over a World with no operator between them, which is fast enough for thousands of fleets."""
 
-A test states the floor and what is known of each node. How the operator derives those is the subject of
-test_through_step.py.
-"""
-
-from collections import Counter
 from dataclasses import dataclass, field
-from functools import partial
 from itertools import count
 from typing import NamedTuple
 
-from tests.search.world import RAILS
+from tests.search.launcher import Launcher
+from tests.search.world import EVERY_RAIL, NIC, RING, World
 from trainready import search
-from trainready.api.trial import LONG_TRIES, Purpose
-from trainready.rules.nccl.results import levels, loop_tries, passes_loopback, slow_rails, tally
-from trainready.search import Cause
+from trainready.api.spec import Collective
+from trainready.api.trial import Purpose
+from trainready.checks.nccl.steps import Plan, slots, steps
+from trainready.facts.network.layout import Rail
+from trainready.search import Kind
 
-USUAL_FLOOR, HARDWARE_FLOOR, NIC_FLOOR = 324.0, 300.0, 35.0
-IMPAIRING = (Cause.RAIL_SWITCH, Cause.UPLINK, Cause.LONE_NODE)
-AMBIGUOUS = (Cause.NODE_OR_SWITCH, Cause.ONE_OF_THE_UPLINKS)
-
-
-class Tries(NamedTuple):
-    """Stands in for Readings, whose validation would take most of the time."""
-
-    bus_bandwidth: list[float]
-    crashes: int
-    best: float | None
+FLOOR = 0.88 * RING
+_RAILS = [Rail(n, f"0000:1{n}:00.0", f"mlx5_{n}", 400, 400, n, "PIX", 0) for n in EVERY_RAIL]
 
 
-@dataclass
-class Outcome:
+class Outcome(NamedTuple):
     conclusion: search.Conclusion
-    groups: list[search.Group]
-    rounds: int
+    jobs: list[tuple[int, tuple[str, ...]]]
 
     @property
-    def tests(self):
-        """One for each node in each group."""
-        return sum(len(group.members) for group in self.groups)
+    def rounds(self):
+        return len({number for number, _ in self.jobs})
 
-    def blames(self, *causes):
-        return [blame for blame in self.conclusion.blames if not causes or blame.cause in causes]
+    def _nodes(self, wanted):
+        faults = (b for b in self.conclusion.blames if b.steady or b.part.kind not in (Kind.UPLINK, Kind.SPINE))
+        return {name for blame in faults if wanted(blame) for name in blame.nodes}
 
-    def named(self, *causes):
-        return {name for blame in self.blames(*causes) for name in blame.nodes}
+    @property
+    def named(self):
+        return self._nodes(lambda _: True)
 
     @property
     def found_at_fault(self):
-        return self.named(Cause.NODE)
+        return self._nodes(lambda blame: blame.part.kind is Kind.NODE and not blame.doubt)
 
     @property
     def impaired(self):
-        return self.named(*IMPAIRING)
+        return self._nodes(lambda blame: blame.part.kind in (Kind.LEAF, Kind.UPLINK) and not blame.doubt)
 
     @property
     def healthy(self):
-        return self.conclusion.passed - self.named()
+        return self.conclusion.passed - self.named
+
+    @property
+    def parts(self):
+        """What is named beyond doubt, with its rails."""
+        return {(*blame.part, blame.rails) for blame in self.conclusion.blames if not blame.doubt}
 
 
 @dataclass
 class Search:
-    world: object
-    group_size: int = 8
-    floor: float = USUAL_FLOOR
-    uplink_percent: int = 100
-    at_once: int | None = None
-    """How many of the groups from one call of `plan` are tested before it is called again."""
-    busy: set[str] = field(default_factory=set)
-    gone: set[str] = field(default_factory=set)
-    failed_before: set[str] = field(default_factory=set)
-    blamed_before: set[str] = field(default_factory=set)
-    doubted_blocks: frozenset[str] = frozenset()
-    flaky_runs: Counter = field(default_factory=Counter)
-    runs: int = 0
+    """It keeps from run to run what the operator does."""
 
-    def _candidates(self, subjects):
+    world: World
+    group_size: int = 8
+    floor: float = FLOOR
+    most_rounds: int | None = None
+    busy: set[str] = field(default_factory=set)
+    odds: dict[str, float] = field(default_factory=dict)
+    failed: set[str] = field(default_factory=set)
+
+    def _job(self, job, number, nodes, long):
+        world, blocks = self.world, {name: self.world.label(name) for name in nodes}
+        purpose = Purpose.SCREEN if len(nodes) > 1 else Purpose.LOOPBACK
+        floors = {Collective.ALL_REDUCE: self.floor}
+        plan = Plan(purpose, nodes, 8, floors, 0, 0.7 * NIC, 0.7 * NIC, _RAILS, stress=long, blocks=blocks)
+        lines = [line for line in steps(plan) if not line.startswith("alone/")]
+        env = {"NODES": " ".join(nodes), "STEPS": "\n".join(lines), "SLOTS": "\n".join(slots(plan) if nodes[1:] else ())}
+        world.begin_job()
+        for step in Launcher({f"TRAINREADY_{key}": text for key, text in env.items()}, world.measure).steps:
+            seen, figures = set(map(blocks.get, step.nodes)), [figure or 0 for figure in step.figures]
+            crosses = len(step.nodes) > 1 and (len(seen) > 1 or None in seen)
+            if "rail/" in step.label:
+                rail = int(step.label.rpartition("/")[2])
+                slot = step.slot, 1 + rail, nodes.index(step.nodes[0])
+                yield search.Try(job, number, slot, step.nodes, max(figures), 0.88 * NIC, crosses, rail)
+                continue
+            floor = self.floor if len(step.nodes) > 1 else 0.88 * NIC
+            for position, figure in enumerate(figures):
+                yield search.Try(job, number, (step.slot, 0, position), step.nodes, figure, floor, crosses)
+
+    def _fleet(self, subjects, seed):
         members = {
             name: search.Member(
-                name,
                 self.world.label(name),
                 subject=name in subjects,
-                available=name not in self.busy,
-                doubted=name in self.failed_before or name in self.blamed_before,
-                found_at_fault=name in self.blamed_before,
-                flaky_runs=self.flaky_runs[name],
+                available=name not in self.busy and (name in subjects or name not in self.failed),
+                doubted=name in self.failed,
+                odds=self.odds.get(name, 1),
             )
             for name in self.world.names
-            if name not in self.gone
         }
-        seed, oversubscribed = f"{self.world.seed}/{self.runs}", self.uplink_percent < 100
-        return search.Candidates(members, RAILS, self.group_size, seed, oversubscribed, self.doubted_blocks)
+        return search.Candidates(members, self.group_size, 8, seed)
 
-    def _tries(self, measure, floor, *counts):
-        figures = self.world.step(measure, floor, *counts)
-        ended = list(filter(None, figures))
-        return Tries(ended, figures.count(None), max(ended, default=None))
-
-    def _result(self, round, group):
-        """What the world answers for a group."""
-        world, members = self.world, group.members
-        counts = (LONG_TRIES, LONG_TRIES) if group.stress else (1, 3)
-        world.begin("job")
-        if group.purpose is Purpose.LOOPBACK:
-            floor = full = NIC_FLOOR
-            tries = self._tries(partial(world.loopback, *members), floor, *counts)
-            loops = {members[0]: tries}
-        else:
-            inside = world.labels and len(set(map(world.label, members))) == 1
-            floor, full = self.floor * (1 if inside else self.uplink_percent / 100), self.floor
-            tries, loops = self._tries(partial(world.ring, members), floor, *counts), {}
-        good, slow, crashes = tally(tries, floor)
-        rails = {}
-        if group.purpose is Purpose.PAIR and (slow or crashes):
-            loops = {name: self._tries(partial(world.loopback, name), NIC_FLOOR, *counts) for name in members}
-            for rail in () if crashes else range(RAILS):
-                rails[rail] = self._tries(partial(world.rail, members, rail), NIC_FLOOR, 1, 2).best or 0.0
-        level, slow_level = levels(tries, floor, full)
-        return search.GroupResult(
-            *(round, group.purpose, members, good, slow, crashes),
-            slow_rails=slow_rails(rails),
-            passes_loopback=passes_loopback(loops, NIC_FLOOR) if loops else {},
-            loop_tries=loop_tries(loops, NIC_FLOOR) if loops else {},
-            level=level,
-            slow_level=slow_level,
-        )
-
-    def run(self, subjects=None, meddle=None):
-        """One search for these nodes, or for all. The other nodes count as having passed before.
-
-        `meddle(self)` is called after each batch of groups, and may change `busy` and `gone`.
-        """
-        self.runs += 1
-        subjects = set(self.world.names if subjects is None else subjects) - self.busy
-        fleet, tested, results = self._candidates(subjects), [], []
-        for round in count(1):
-            taken = set()
-            while groups := search.plan(fleet, results, round, taken)[: self.at_once]:
-                for group in groups:
-                    assert len(set(group.members)) == len(group.members) <= self.group_size
-                    assert all(fleet.members[n].available and n not in taken for n in group.members)
-                    taken.update(group.members)
-                if meddle:
-                    meddle(self)
-                    fleet = self._candidates(subjects)
-                    # A group that loses a node measures nothing.
-                    groups = [group for group in groups if (self.busy | self.gone).isdisjoint(group.members)]
-                tested += groups
-                results += [self._result(round, group) for group in groups]
-                if not (self.at_once or meddle):
+    def run(self, subjects=None, meddle=lambda search: None):
+        subjects, seed, tries, jobs = subjects or set(self.world.names), str(self.world.rng.random()), [], []
+        for number in count(1):
+            taken, before = set(), len(jobs)
+            while rings := search.plan(self._fleet(subjects, seed), tries, number, taken):
+                for nodes, long in rings:
+                    assert taken.isdisjoint(nodes) and self.busy.isdisjoint(nodes)
+                    taken.update(nodes)
+                    tries += self._job(str(len(jobs)), number, nodes, long)
+                    jobs.append((number, nodes))
+                if number > 1:
                     break
-            if not taken:
-                return Outcome(search.conclude(fleet, results), tested, round - 1)
-            assert round < 100, "the search does not end"
+            if len(jobs) == before or number == self.most_rounds:
+                break
+            meddle(self)
+        outcome = Outcome(search.conclude(self._fleet(subjects, seed), tries), jobs)
+        self.odds = {n: odds for n, odds in self.odds.items() if n not in subjects} | outcome.conclusion.odds
+        self.failed = (self.failed - outcome.healthy) | outcome.named
+        return outcome

@@ -6,6 +6,8 @@ from typing import Literal
 
 RING, NIC, NVLINK, RAILS = 368.0, 48.0, 470.0, 8
 EVERY_RAIL = tuple(range(RAILS))
+BURST_GOES_ON = 0.8
+"""A burst lasts five tries on average, and hits all that run in that time."""
 
 
 @dataclass(frozen=True)
@@ -15,8 +17,8 @@ class Fault:
     factor: float
     rails: tuple[int, ...] = EVERY_RAIL
     chance: float = 1
-    lasts: Literal["try", "step", "job"] = "try"
-    """It is present for the whole of each try, step or job with that chance, whatever it did before."""
+    lasts: Literal["try", "burst", "job"] = "try"
+    """It is present with that chance in each try, in each burst of a few tries' time, or in each job."""
 
 
 @dataclass
@@ -24,8 +26,12 @@ class World:
     block_of: dict[str, str]
     seed: int | str = 0
     labels: bool = True
+    neighbors: bool = False
+    """Whether the switches tell a probe their names."""
     noise: float = 0.02
     dip_chance: float = 0.002
+    dip_goes_on: float = 0.5
+    """The chance that a node's dip, inside it or on the network, lasts for one more try."""
     bad_nodes: dict[str, Fault] = field(default_factory=dict)
     bad_switches: dict[str, Fault] = field(default_factory=dict)
     bad_uplinks: dict[str, Fault] = field(default_factory=dict)
@@ -37,7 +43,7 @@ class World:
         self.names = list(self.block_of)
         self.blocks = list(dict.fromkeys(self.block_of.values()))
         self.rng = random.Random(f"world/{self.seed}")
-        self._bursts = {"step": {}, "job": {}}
+        self.begin_job()
 
     @classmethod
     def of(cls, nodes, per_block=32, **options):
@@ -54,53 +60,41 @@ class World:
     def inside(self, block):
         return {name for name in self.names if self.block_of[name] == block}
 
-    def begin(self, span):
-        """Starts a new "step" or "job", and so ends the bursts that last as long."""
-        self._bursts[span].clear()
+    def begin_job(self):
+        self._bursts, self._dips = {}, {}
 
-    def nvlink(self):
-        return NVLINK * self.rng.gauss(1, self.noise)
-
-    def ring(self, members):
-        """One try of a ring over all rails. None if it crashed."""
-        return self._try(RING, members, None)
-
-    def loopback(self, name):
-        return self._try(NIC, (name,), None)
-
-    def rail(self, members, rail):
-        return self._try(NIC, members, rail)
-
-    def step(self, measure, floor, least, most):
-        """The figures of one step, with None for a crash. A step is repeated as launcher.sh describes."""
-        self.begin("step")
-        figures, wanted = [], least
-        while len(figures) < wanted and figures.count(None) < 2:
-            figures.append(figure := measure())
-            if figure is None or figure < floor:
-                wanted = most
-        return figures
-
-    def _try(self, rate, members, rail):
-        """The slowest NIC sets the pace, as it does in NCCL."""
-        rng = self.rng
+    def measure(self, kind, members, rail, clock):
+        """One try at this time of the job, or None if it crashed. The slowest NIC sets the pace, as in NCCL."""
+        factor = self._dip(members, clock) * self.rng.gauss(1, self.noise)
+        if kind == "alone":
+            return NVLINK * factor
         blocks = dict.fromkeys(map(self.block_of.get, members))
         faults = {"fleet": self.everywhere} | {name: self.bad_nodes.get(name) for name in members}
-        if self.bad_switches:
-            faults |= {f"switch of {block}": self.bad_switches.get(block) for block in blocks}
-        if self.bad_uplinks and len(blocks) > 1:
+        faults |= {f"switch of {block}": self.bad_switches.get(block) for block in blocks}
+        if len(blocks) > 1:
             faults |= {f"uplink of {block}": self.bad_uplinks.get(block) for block in blocks}
-        factor = self.uplink_share if len(blocks) > 1 else 1
+        share = self.uplink_share if len(blocks) > 1 else 1
         for place, fault in faults.items():
-            if fault and (rail is None or rail in fault.rails) and self._present(place, fault):
-                factor = min(factor, fault.factor)
-        if rng.random() > (1 - self.dip_chance) ** len(members):
-            factor *= rng.uniform(0.4, 0.85)
-        return rate * factor * rng.gauss(1, self.noise) or None
+            if fault and (rail is None or rail in fault.rails) and self._present(place, fault, clock):
+                share = min(share, fault.factor)
+        return (RING if kind == "together" else NIC) * share * factor or None
 
-    def _present(self, place, fault):
-        present = self.rng.random() < fault.chance
-        return present if fault.lasts == "try" else self._bursts[fault.lasts].setdefault(place, present)
+    def _dip(self, members, clock):
+        if self.rng.random() > (1 - self.dip_chance) ** len(members):
+            end = clock + 1
+            while self.rng.random() < self.dip_goes_on:
+                end += 1
+            self._dips[self.rng.choice(members)] = end, self.rng.uniform(0.4, 0.85)
+        return min((dip for name, (end, dip) in self._dips.items() if name in members and clock < end), default=1)
+
+    def _present(self, place, fault, clock):
+        if fault.lasts == "try":
+            return self.rng.random() < fault.chance
+        states = self._bursts.setdefault(place, [])
+        while len(states) <= clock:
+            same = states and (fault.lasts == "job" or self.rng.random() < BURST_GOES_ON)
+            states.append(states[-1] if same else self.rng.random() < fault.chance)
+        return states[clock]
 
     def slow_nic(self, mildest=0.8, chance=1, lasts="try"):
         return Fault(self.rng.uniform(0.3, mildest), (self.rng.randrange(RAILS),), chance, lasts)

@@ -60,6 +60,10 @@ class NodeFinding(Finding):
     """The check's pod template could be the cause, so the node is blamed only if a like node passes."""
     outlived: bool | None = None
     """Other nodes show that its cause was repaired. It is a Warning until this node is tested again."""
+    odds: int | None = None
+    """How many times likelier the NCCL tests make this cause than nextBest, up to a million."""
+    next_best: Text | None = None
+    """The next best explanation of those tests."""
     not_retested: Text | None = None
     """Why the test that found it has not been repeated."""
 
@@ -188,6 +192,8 @@ class Measurements(Model):
     """The minimum that loopbackBusBandwidth was judged against."""
     expected_rail_bus_bandwidth: Bandwidth | None = None
     """The minimum busbw of one rail, on hardware where every job tests each rail by itself."""
+    uplink_percent: int | None = None
+    """What rings across blocks reached, as a share of those inside, if all blocks' uplinks are that slow."""
     floor_origin: Text | None = None
     """Where the minimum of the ring, or else of the loopback, comes from."""
     topology: Text | None = None
@@ -207,6 +213,8 @@ class PastRun(Model):
     """The busbw of its fastest ring across nodes."""
     unsteady: bool | None = None
     """A job with this node was slow at times, and no other node explains that."""
+    odds: float | None = None
+    """How much likelier than usual it is, after this run, that the node is slow at times."""
 
 
 class Backoff(Model):

@@ -1,5 +1,7 @@
 """One MPIJob's result, as a node's report keeps it."""
 
+from collections.abc import Iterator
+
 from trainready.api.spec import Collective
 from trainready.api.units import Bandwidth
 from trainready.findings import Model, OpenEnum, Text
@@ -56,6 +58,21 @@ class RailReading(Model):
     """The bandwidth that ib_write_bw reached on it."""
     tries: Readings | None = None
     """Every try, on hardware where every job tests each rail."""
+    partner: int | None = None
+    """The position in members of the node that it was tested with. It is unset if all of them took part."""
+    slot: int | None = None
+    """The slot after which it was tested."""
+
+
+class FollowUp(Model):
+    """One try of this node after the job's ring had failed. The groups of one slot run side by side."""
+
+    slot: int
+    """The slot, from 1."""
+    partner: int | None = None
+    """The partner's position in members, from 0. It is unset for a loopback."""
+    bus_bandwidth: Bandwidth | None = None
+    """Its busbw. It is unset if the try crashed or hung."""
 
 
 class Trial(Model):
@@ -73,6 +90,10 @@ class Trial(Model):
     """The figures of each collective across all of its nodes."""
     rails: tuple[RailReading, ...] = ()
     """Each rail by itself. It is measured when a pair is slow, or if a slow NIC would not slow the ring."""
+    repeated: str | None = None
+    """The step that pairs repeated, such as together/AllReduce or rail/5."""
+    follow_ups: tuple[FollowUp, ...] = ()
+    """This node's tries in those pairs, and its loopbacks between them."""
     alone: Readings | None = None
     """An all-reduce inside this node."""
     loopback: Readings | None = None
@@ -91,3 +112,11 @@ class Trial(Model):
     """Why the job measured nothing. Such a job blames nobody."""
     obstructed: bool | None = None
     """The problem lies on this node, so it is left out of the rest of the run."""
+
+    def rings(self, node: str) -> Iterator[tuple[float, tuple[str, ...]]]:
+        """Each figure of the first collective that this node had a part in, with the nodes that ran it."""
+        for step in self.together[:1]:
+            yield from ((figure, self.members) for figure in step.bus_bandwidth)
+            for one in self.follow_ups if self.repeated == f"together/{step.collective}" else ():
+                if one.bus_bandwidth and one.partner is not None:
+                    yield one.bus_bandwidth, (node, self.members[one.partner])

@@ -1,6 +1,7 @@
 """The fleet-wide test: one all-reduce over every node that has just passed."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from itertools import zip_longest
 
 from trainready.api.open_findings import as_node_finding, failed_in
@@ -56,6 +57,7 @@ def _last_trials(trials: Trials) -> dict[str, Trial]:
 def _floor(trials: Trials) -> float:
     """The floor from the hardware alone, since a ring of every node is slower than the median group."""
     floors = trials.pool.floors(trials.pool.spec, [rail.index for rail in trials.rails])
+    floors = replace(floors, uplink_share=trials.floors.uplink_share)
     return floors.together(Collective.ALL_REDUCE, across_blocks=True, nodes=len(trials.measured))
 
 

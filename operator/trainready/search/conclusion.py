@@ -1,119 +1,173 @@
-"""Names the nodes, switches and uplinks that are to blame, once no round is left to run."""
+"""Names the nodes, switches and uplinks that are to blame, and says what another job could still tell."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from math import exp, log
+from statistics import median
 
-from trainready.api.trial import Purpose
-from trainready.search.controls import Controls
-from trainready.search.evidence import ResultIndex, common_rails, steady_rails
-from trainready.search.model import Blame, Candidates, Cause, Conclusion, GroupResult
-from trainready.search.switches import faulty_switches, unlabelled_switches
-from trainready.search.uplinks import judge_uplinks, uplink_blames
+from trainready.search.causes import AT_TIMES, FAULTY, at_any_rate, by_part, causes
+from trainready.search.explanation import SETTLED, Explanation
+from trainready.search.model import Blame, Candidates, Conclusion, Kind, Part, Try
 
+SURE, LIKELY = 2000, 20
+"""The odds at which a part is named, and those at which a failure is reported with its cause left open."""
+MOST_CARRIED = 100
+"""The most that earlier runs add to a node's odds."""
+BAD_SLOTS, SLOTS_BESIDE_A_PASS = 6, 3
+"""A named part failed in this many slots. A named node did so while its own switch carried a good try."""
+WITNESSES = 18
+"""With no block known, this many other nodes must pass beside a node, so that some share its switch."""
+SAME_RATE, SLOW_ALIKE, CRASH_ALIKE = 0.05, 0.1, 0.6
+"""Rates this close are alike. A switch takes three alike nodes, and this many more for each other bad one."""
 
-def conclude(fleet: Candidates, results: Iterable[GroupResult]) -> Conclusion:
-    """What the results prove. A node that has neither passed nor been named in a blame is undecided."""
-    evidence = ResultIndex(fleet, results)
-    uplinks = judge_uplinks(evidence)
-    evidence.clear_by_loopback()
-
-    switches = faulty_switches(evidence)
-    blames = _shared_cause(evidence, switches) or switches
-    blames += uplink_blames(evidence, uplinks)
-    named = {name for blame in blames for name in blame.nodes}
-    blames += _node_blames(evidence, [name for name in evidence.suspects() if name not in named])
-    uneven = uplinks.uneven or evidence.intermittent
-    return Conclusion(
-        passed=frozenset(evidence.cleared),
-        blames=tuple(blames),
-        flaky=frozenset(_flaky(evidence, blames, uneven=bool(uneven))),
-        sound_uplinks=frozenset(uplinks.sound),
-        uneven_paths=tuple(uneven),
-    )
+_PATHS = (Kind.UPLINK, Kind.SPINE)
 
 
-def _shared_cause(evidence: ResultIndex, switches: Sequence[Blame]) -> list[Blame]:
-    failed = evidence.failing_together
-    one_block = len({evidence.block(name) for name in failed}) == 1
-    if not failed or (one_block and any(blame.rails for blame in switches)):
-        return []
-    pairs = [result for result in evidence.results if result.purpose is Purpose.PAIR and not result.passed]
-    # With no failed pair the rings are fine, and each node is in doubt only for a step of its own.
-    return [Blame(Cause.EVERY_NODE, tuple(failed), tuple(pairs), rails=steady_rails(pairs))] if pairs else []
+class _Judge:
+    def __init__(self, fleet: Candidates, tries: Iterable[Try]) -> None:
+        self.fleet, self.through = fleet, by_part(fleet, tries)
+        self.best = Explanation(causes(fleet, self.through))
+        self.own = {part.name: tries for part, tries in self.through.items() if part.kind is Kind.NODE}
+        self.passes: dict[object, list[Try]] = defaultdict(list)
+        for one in self.through.get(Part(Kind.FLEET), ()):
+            self.passes[one.job, one.slot] += [one] * (one.good and not one.lenient)
+        self.suspects: set[Part] = set()
+        self.odds = {name: self._faded(name) for name in self.own if fleet.members[name].odds > 1}
+        usual = -log(FAULTY[Kind.NODE] * AT_TIMES)
+        for cause in self.best.faults:
+            if swap := self.best.including(cause, usual):
+                self.suspects |= {cause.part} if swap.cost < log(LIKELY) else set()
+                if cause.part.kind is Kind.NODE and not cause.steady:
+                    odds = min(MOST_CARRIED, exp(usual - swap.cost))
+                    self.odds[cause.part.name] = max(odds, self.odds.get(cause.part.name, 1))
+
+    def _faded(self, name: str) -> float:
+        good = Counter(one.job for one in self.own[name] if one.good)
+        return self.fleet.members[name].odds * exp(-sum(at_any_rate(0, count) for count in good.values()))
+
+    def block(self, name: str) -> str | None:
+        return self.fleet.members[name].block if name in self.fleet.members else None
+
+    def has_good_ring(self, name: str) -> bool:
+        return any(one.good and one.is_ring for one in self.own[name])
+
+    def loops_well(self, name: str) -> bool:
+        loops = [one.good for one in self.own[name] if len(one.members) == 1]
+        return sum(loops) * 4 > len(loops) * 3
+
+    def _why_not_the_node(self, name: str, bad: Sequence[Try]) -> str:
+        """A burst in a switch hits all that runs through it, so it cannot spare the group next door."""
+        block = self.block(name)
+        beside = [
+            [
+                other
+                for other in self.passes[one.job, one.slot]
+                if block in (None, *map(self.block, other.members)) and (other.crosses or not one.crosses)
+            ]
+            for one in bad
+        ]
+        if block:
+            return "" if sum(map(bool, beside)) >= SLOTS_BESIDE_A_PASS else f"too few good partners in {block}"
+        witnesses = {member for passes in beside for other in passes for member in other.members}
+        others = len(self.fleet.members) - sum(part.kind is Kind.NODE for part in self.suspects)
+        enough = len(witnesses) >= min(WITNESSES, 0.75 * others) and sum(map(bool, beside)) >= SLOTS_BESIDE_A_PASS
+        return "" if enough and not self.loops_well(name) else "its block is not known"
+
+    def blames(self) -> Iterator[Blame]:
+        for part, chosen in list(self.best.chosen.items()):
+            known = part.kind is Kind.DIP or (part.kind is Kind.NODE and self.fleet.members[part.name].faulty)
+            if known or not chosen or self.best.by_chance(part) < log(LIKELY):
+                continue
+            bad = tuple(dict.fromkeys(one for cause in chosen for one in cause.explains))
+            steady, rival = all(cause.steady for cause in chosen), self.best.without(part)
+            brief = len({(one.job, one.slot) for one in bad}) < BAD_SLOTS
+            if brief and not steady and part.kind not in (Kind.NODE, *_PATHS):
+                continue
+            doubt = self._why_not_the_node(part.name, bad) if part.kind is Kind.NODE else ""
+            doubt = doubt or ("too few tries" if brief or rival.cost < log(SURE) else "")
+            nodes = self._nodes(part, bad, named=not doubt)
+            block = self.block(nodes[0]) or ""
+            near = Part(Kind.NODE, nodes[0]), Part(Kind.LEAF, block), Part(Kind.UPLINK, block), part
+            local = part.kind in (Kind.NODE, Kind.LEAF, Kind.UPLINK) and steady and bool(doubt)
+            yield Blame(
+                part,
+                nodes,
+                bad,
+                steady,
+                rails=tuple(sorted({cause.rail for cause in chosen if cause.rail is not None})),
+                odds=exp(min(rival.cost, SETTLED)),
+                rivals=tuple(dict.fromkeys(cause.part for cause in sorted(rival.added, key=lambda c: -c.cost))),
+                doubt=doubt,
+                unfit=local and self.best.without(*dict.fromkeys(near)).cost >= log(LIKELY),
+            )
+
+    def _nodes(self, part: Part, bad: Sequence[Try], *, named: bool) -> tuple[str, ...]:
+        """The nodes behind the part and, unless it is named, those behind its close rivals."""
+        parts, found = {part, *(p for p in self.suspects if not (named or self.best.chosen.get(p)))}, {}
+        for name in (name for one in bad for name in one.members if name in self.own):
+            block = self.block(name) or ""
+            behind = {Part(Kind.NODE, name), Part(Kind.LEAF, block), Part(Kind.UPLINK, block)}
+            if behind & parts or not part.name:
+                found[name] = part not in behind
+        return tuple(sorted(found, key=lambda name: (found[name], name)))
 
 
-def _node_blames(evidence: ResultIndex, suspects: Sequence[str]) -> Iterator[Blame]:
-    suspected = {name: found for name in suspects if (found := evidence.failed_pairs(name))}
-    unlabelled = {name: found for name, found in suspected.items() if evidence.block(name) is None}
-    switches = list(unlabelled_switches(unlabelled, evidence.fleet.rails))
-    yield from switches
-    behind_a_switch = {name for blame in switches for name in blame.nodes}
-    sizes = Counter(member.block for member in evidence.fleet.members.values())
-    cleared = Counter(map(evidence.block, evidence.cleared))
-    controls = Controls(evidence)
-
-    def cause_of(name: str, failed_pairs: Sequence[GroupResult]) -> Cause | None:
-        block, fails_alone = evidence.block(name), evidence.passes_loopback(name) is False
-        # A failed loopback counts in place of a second partner, but only if there was none to be had.
-        partners = cleared[block] if block and evidence.fleet.oversubscribed else len(evidence.cleared)
-        if not evidence.failed_enough(name) and not (fails_alone and len(failed_pairs) >= partners):
-            return None
-        # Only the loopback tells a NIC from an uplink. A pod with one GPU has none, and goes by the rail.
-        steady = not evidence.intermittent and not any(result.good for result in failed_pairs)
-        no_uplink = fails_alone or (
-            evidence.passes_loopback(name) is None and steady and steady_rails(failed_pairs)
-        )
-        if block is not None and sizes[block] == 1:
-            return Cause.LONE_NODE if no_uplink else None
-        local = sum(map(evidence.is_local, failed_pairs))
-        if len(_intermittent_mates(evidence, name)) > local or not controls.singles_out(name):
-            return None
-        # With no good node in its block, a slow switch there would look just the same.
-        return Cause.NODE if local or (no_uplink and (block is None or cleared[block])) else None
-
-    causes = {
-        n: c for n, found in suspected.items() if n not in behind_a_switch and (c := cause_of(n, found))
-    }
-    not_blamed = evidence.fleet.members.keys() - evidence.faulty - causes.keys()
-    for name in suspects:
-        blocks = tuple(filter(None, [evidence.block(name)]))
-        if name in causes:
-            yield Blame(causes[name], (name,), tuple(suspected[name]), blocks, common_rails(suspected[name]))
-        elif name not in behind_a_switch and (failed := _failures_of_its_own(evidence, name, not_blamed)):
-            others = controls.others_fail_too(name)
-            yield Blame(Cause.NODE_OR_SWITCH, (name,), tuple(failed), blocks, steady_rails(failed), others)
+def _rate(tries: Sequence[Try]) -> float:
+    return median(one.figure for one in [one for one in tries if one.is_ring] or tries)
 
 
-def _intermittent_mates(evidence: ResultIndex, name: str) -> set[str]:
-    """Block mates that are fast at times, yet failed beside it and alone, as behind a flaky switch."""
-    return {
-        mate
-        for result in evidence.pairs(name)
-        if evidence.is_local(result)
-        and evidence.passes_loopback(mate := result.partner_of(name)) is False
-        and (result.good or mate in evidence.cleared)
-    }
+def _with_unknown_switches(judge: _Judge, blames: list[Blame]) -> Iterator[tuple[Blame, bool]]:
+    """Each blame, and whether it is final. Nodes of no known block that fail alike may share a switch."""
+    rates = {b: _rate(b.tries) for b in blames if b.part.kind is Kind.NODE and not judge.block(b.part.name)}
+    yield from ((b, not b.doubt or b.part.kind is Kind.FLEET) for b in blames if b not in rates)
+    held = {one for blame in rates for one in blame.tries}
+    stray = [t.figure for t in judge.through.get(Part(Kind.FLEET), ()) if t.is_ring and not (t.good or t in held)]
+    behind: dict[tuple[Kind, Blame], list[Blame]] = defaultdict(list)
+    for blame, rate in rates.items():
+        alike = [
+            other
+            for other in rates
+            if abs(rates[other] - rate) <= SAME_RATE * rate
+            and (other.rails == blame.rails or not (other.steady and blame.steady))
+        ]
+        by_chance = (len(rates) - len(alike)) * (SLOW_ALIKE if rate else CRASH_ALIKE)
+        many = len(alike) >= 2 + all(other.steady for other in alike) + by_chance
+        echoes = sum(abs(figure - rate) <= SAME_RATE * rate for figure in stray)
+        # Behind a slow uplink it is the majority of one job that looks healthy, whichever side that is.
+        sound_nics, once = judge.loops_well(blame.part.name), len({one.job for one in blame.tries}) == 1
+        located = blame.steady and (blame.unfit or not blame.doubt) and not (sound_nics and once)
+        if not many and (blame.steady or echoes * 3 < 3 + len(stray)):
+            yield replace(blame, unfit=located and blame.unfit), not blame.doubt
+        elif located and (sound_nics or blame.rails):
+            kind = Kind.UPLINK if sound_nics else Kind.LEAF
+            behind[next((key for key in behind if key[0] is kind and key[1] in alike), (kind, blame))] += [blame]
+        else:
+            doubt = "rings without it fail alike, and its block is not known"
+            yield replace(blame, doubt=doubt, unfit=located), not sound_nics
+    for (kind, first), group in behind.items():
+        nodes = tuple(sorted(blame.part.name for blame in group))
+        yield replace(first, part=Part(kind), nodes=nodes, rivals=(), doubt="", unfit=False), True
 
 
-def _failures_of_its_own(evidence: ResultIndex, name: str, not_blamed: set[str]) -> list[GroupResult]:
-    """Repeated failures, alone or in pairs, that no other node accounts for."""
-    return [
-        result
-        for result in evidence.of[name]
-        if result.purpose in (Purpose.PAIR, Purpose.LOOPBACK)
-        and result.bad >= 2
-        and not (result.good and evidence.intermittent)
-        and not_blamed.issuperset(result.members)
-    ]
-
-
-def _flaky(evidence: ResultIndex, blames: Sequence[Blame], *, uneven: bool) -> Iterator[str]:
-    explained = evidence.faulty.union(*(blame.nodes for blame in blames))
-    for result in evidence.results:
-        on_uneven_paths = uneven and not evidence.is_local(result)
-        if result.bad and explained.isdisjoint(result.members) and not on_uneven_paths:
-            yield from result.members
-    # A blamed node that was fast at times is flaky too, so that one lucky try cannot release it.
-    for blame in blames:
-        if blame.cause in (Cause.NODE, Cause.LONE_NODE, Cause.NODE_OR_SWITCH):
-            yield from (name for name in blame.nodes if any(result.mixed for result in evidence.of[name]))
+def conclude(fleet: Candidates, tries: Iterable[Try]) -> Conclusion:
+    judge = _Judge(fleet, tries)
+    found = Conclusion(odds={name: odds for name, odds in judge.odds.items() if odds > 1})
+    suspects = {part.name for part in judge.suspects if part.kind is Kind.NODE}
+    failing, settled = set[str](), set[str]()
+    for blame, final in _with_unknown_switches(judge, list(judge.blames())):
+        found.blames.append(blame)
+        failing.update(() if blame.part.kind in _PATHS else blame.nodes)
+        if blame.steady or blame.part.kind not in _PATHS:
+            (settled if final else found.unclear).update(blame.nodes)
+    for name, own in judge.own.items():
+        member = fleet.members[name]
+        if not (name in suspects or name in failing or member.faulty or member.unsettled):
+            rings = [one for one in own if len(one.members) > 1]
+            explained = all(one.good or judge.best.is_fault(one) for one in rings)
+            if judge.has_good_ring(name) or (explained and any(one.good for one in own)):
+                found.passed.add(name)
+        if name not in found.passed or not judge.has_good_ring(name):
+            found.unclear.add(name)
+    found.unclear -= settled | {name for name in failing if fleet.members[name].blamed}
+    return found

@@ -1,63 +1,105 @@
-"""Which groups to test in a round."""
+"""Which jobs to run in a round. Most runs need one round, since each job follows up its own failure."""
 
+import heapq
 import random
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
+from itertools import zip_longest
 
-from trainready.search.evidence import ResultIndex
-from trainready.search.groups import control_groups, screening_groups, uplink_groups
-from trainready.search.model import Candidates, Group, GroupResult
-from trainready.search.pairs import Matcher
-from trainready.search.uplinks import judge_uplinks
+from trainready.search.conclusion import conclude
+from trainready.search.model import Candidates, Kind, Try
 
-MAX_ROUNDS = 12
+MAX_ROUNDS = 6
+
+
+def _cut(names: Sequence[str], size: int) -> list[list[str]]:
+    """The fewest pieces of at most `size`, as even as can be."""
+    pieces = -(-len(names) // size)
+    return [list(names[start::pieces]) for start in range(pieces)]
+
+
+def _by_block(fleet: Candidates, names: Iterable[str]) -> dict[str, list[str]]:
+    grouped = defaultdict(list)
+    for name in names:
+        grouped[fleet.members[name].block or ""].append(name)
+    return grouped
+
+
+def _first_groups(fleet: Candidates, names: Sequence[str], rng: random.Random) -> list[list[str]]:
+    """Groups that are half from one block and half from another, so that every block's uplink is loaded."""
+    blocks, size = _by_block(fleet, names), fleet.group_size
+    groups = _cut(blocks.pop("", []), size)
+    halves = {block: _cut(own, size // 2) for block, own in blocks.items()}
+    queue = sorted((-len(pieces), rng.random(), block) for block, pieces in halves.items())
+    while len(queue) > 1:
+        both = heapq.heappop(queue)[2], heapq.heappop(queue)[2]
+        groups.append([name for block in both for name in halves[block].pop()])
+        for block in filter(halves.get, both):
+            heapq.heappush(queue, (-len(halves[block]), rng.random(), block))
+    rest = [name for pieces in halves.values() for piece in pieces for name in piece]
+    if groups and 0 < len(rest) <= size // 2:
+        rest = groups.pop() + rest
+    return groups + _cut(rest, size)
+
+
+def _ring(fleet: Candidates, group: Sequence[str]) -> tuple[str, ...]:
+    """The order in which every hop changes block."""
+    return tuple(name for row in zip_longest(*_by_block(fleet, group).values()) for name in row if name)
 
 
 def plan(
-    fleet: Candidates, results: Iterable[GroupResult], round: int, taken: Collection[str] = ()
-) -> list[Group]:
-    """The groups that this round still lacks. `taken` are the nodes that it has used already.
+    fleet: Candidates, tries: Iterable[Try], round: int, taken: Collection[str] = ()
+) -> list[tuple[tuple[str, ...], bool]]:
+    """The rings that this round still lacks, and whether each is long. It has used `taken` already.
 
-    Only earlier rounds' results count, so the order in which jobs finish changes nothing.
+    Only earlier rounds' tries count, so the order in which jobs finish changes nothing.
     """
     if round > MAX_ROUNDS:
         return []
-    evidence = ResultIndex(fleet, (result for result in results if result.round < round))
-    if evidence.cleared and evidence.failing_together:
-        return []
-    rng = random.Random(f"{fleet.seed}/{round}")
-    usable = sorted(name for name, member in fleet.members.items() if member.available and not member.faulty)
+    tries, members = [one for one in tries if one.round < round], fleet.members
+    known, rng, met = conclude(fleet, tries), random.Random(f"{fleet.seed}/{round}"), defaultdict[str, set[str]](set)
+    for group in {one.members for one in tries}:
+        for name in group:
+            met[name].update(group)
+    usable = sorted(name for name, member in members.items() if member.available and not member.faulty)
     rng.shuffle(usable)
-    untested = [name for name in usable if name in evidence.subjects and name not in evidence.of]
-    fresh = [name for name in untested if not fleet.members[name].doubted]
-    if len(fresh) * 2 < len(untested) and len(untested) * 2 > len(usable):
-        fresh = untested
+    usable = [name for name in usable if name not in taken]
+    blamed = {name: blame for blame in known.blames for name in blame.nodes}
+    wanted = [n for n in usable if members[n].subject and (n not in met or n in known.unclear)]
+    busy = set(wanted) | blamed.keys()
+    spare = _by_block(fleet, (n for n in usable if n not in busy and (n in known.passed or n not in met)))
 
-    screening = _screen(evidence, [name for name in fresh if name not in taken], rng)
-    if not evidence.results and (screening or (taken and _screen(evidence, fresh, rng))):
-        return screening
-    # Nodes that became idle late get their first group beside the pairs, so that they delay nothing.
-    used = {name for group in screening for name in group.members}.union(taken)
+    def is_long(name: str) -> bool:
+        return known.odds.get(name, 1 if name in met else members[name].odds) > 1
 
-    matcher = Matcher(evidence, usable, used)
-    pairs = matcher.pair_up([name for name in untested if name not in used])
-    groups = screening + pairs
-    uplinks = judge_uplinks(evidence)
-    suspected = [name for name in evidence.suspects() if evidence.failed_pairs(name)]
-    if suspected or uplinks.to_test:
-        free, started = matcher.trusted(), Counter(map(evidence.block, taken))
-        groups += control_groups(
-            evidence, suspected, free, used.union(*(pair.members for pair in pairs)), rng
-        )
-        # The groups take nodes from the end of each list.
-        labelled = {
-            b: sorted(names, key=fleet.must_cross.__contains__) for b, names in free.items() if b is not None
-        }
-        groups += uplink_groups(evidence, uplinks, labelled, started)
-    return groups
+    def filled(group: list[str], size: int) -> list[str]:
+        """The group with good nodes that it has not met, from its own block and then from another."""
+        home, seen = members[group[0]].block or "", met.get(group[0], set())
+        been = {members[name].block for name in seen if name in members}
+        away = min(spare, key=lambda b: (b == home or not spare[b], b in been, -len(spare[b])), default=home)
+        for block, most in ((home, max(size // 2, len(group) + 2)), (away, size), (home, size)):
+            spare[block].sort(key=lambda name: name not in seen)
+            room = min(most, size - (block == home != away and bool(spare[away]) and size > 2)) - len(group)
+            group = group + [spare[block].pop() for _ in range(min(room, len(spare[block])))]
+        return group
 
+    def tells_more(group: Sequence[str]) -> bool:
+        name, blame = group[0], blamed.get(group[0])
+        if any(n not in met or members[n].unsettled for n in group if members[n].subject) or is_long(name):
+            return True
+        new = [other for other in group if other not in met[name]]
+        if blame and blame.unfit and blame.part.kind is not Kind.UPLINK and members[name].block:
+            return any(members[other].block == members[name].block for other in new)
+        return bool(new)
 
-def _screen(evidence: ResultIndex, names: Sequence[str], rng: random.Random) -> list[Group]:
-    # Groups stay inside their blocks if uplinks are oversubscribed, as a slow NIC would pass the lower floor.
-    by_block, across = evidence.by_block(names), not evidence.fleet.oversubscribed
-    return screening_groups(by_block, evidence.fleet.group_size, across_blocks=across, rng=rng)
+    doubted = [n for n in wanted if spare and (n in blamed or is_long(n) or members[n].doubted)]
+    size, groups = fleet.retest_size, []
+    for block, own in _by_block(fleet, doubted).items():
+        groups += [filled(piece, size) for piece in _cut(own, size // 2 if block or own[0] not in met else 1)]
+    rest = dict.fromkeys(wanted).keys() - set(doubted)
+    first = _first_groups(fleet, [name for name in wanted if name in rest], rng)
+    groups += [filled(group, 2) if len(group) == 1 else group for group in first]
+    groups = list(filter(tells_more, groups))
+    # A node runs alone only if no other job can free a partner for it.
+    rings = [group for group in groups if len(group) > 1] or ([] if taken else groups)
+    return [(_ring(fleet, group), any(map(is_long, group))) for group in rings]

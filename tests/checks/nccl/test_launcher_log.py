@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.reconcile.pod_output import table
+from tests.search.launcher import table
 from trainready.api.status import Stage
 from trainready.api.trial import Purpose
 from trainready.checks.nccl.check import read_launcher_log

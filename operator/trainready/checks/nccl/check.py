@@ -25,6 +25,7 @@ from trainready.findings import Area, Reason, area_of
 from trainready.parsers.nccl.launcher import LauncherLog, read_trials
 
 MAX_MEMBERS_KEPT = 64
+_LOST_A_WORKER = "a worker was preempted or deleted during the test"
 _RING_NOTES = {Reason.FEW_CHANNELS, Reason.BANDWIDTH_DRIFT, Reason.ECMP_IMBALANCE}
 
 
@@ -76,7 +77,7 @@ class NcclCheck(JobCheck):
 
     def plan(self, work: PoolRun, taken: set[str], due: Callable[[str], bool]) -> Sequence[Planned]:
         trials = Trials(work.pool, work.run, work.now)
-        plans = [trials.plan(group) for group in trials.groups(work.run.round, taken)]
+        plans = trials.plans(work.run.round, taken)
         return [self.planned(work, plan) for plan in plans or repeats_without_variables(trials, taken)]
 
     def judge(self, work: PoolRun) -> Updates:
@@ -102,22 +103,23 @@ def _empty_trial(task: Task, problem: str) -> Trial:
     )
 
 
-def read_launcher_log(task: Task, log: str, gpus: int) -> dict[str, Trial]:
-    return read_trials(LauncherLog.read(log), _empty_trial(task, ""), task.nodes, gpus * len(task.nodes))
+def read_launcher_log(task: Task, log: LauncherLog) -> dict[str, Trial]:
+    return read_trials(log, _empty_trial(task, ""), task.nodes, task.gpus * len(task.nodes))
 
 
 def _trials(live: Live, end: Ending) -> dict[str, Trial]:
+    """A job that was cut short keeps what it saw of a failure. It cannot pass, as it skipped some steps."""
     task, problem, culprits = live.task, end.problem, end.culprits
     if end.read_log:
-        trials = read_launcher_log(task, live.log or "", task.gpus)
+        log = LauncherLog.read(live.log or "")
+        if live.disturbed and any(one.status for tries in log.steps.values() for one in tries):
+            log, problem = log.without_crashes(), problem or _LOST_A_WORKER
+        trials = read_launcher_log(task, log)
         first = trials[task.nodes[0]]
-        steady = all(not step.crashes for step in first.together) and not first.problem
-        if not steady and live.disturbed:
-            problem = "a worker was preempted or deleted during the test"
-        elif not first.problem:
+        if not first.problem and (log.failed or not problem):
             return trials
-        else:
+        if not live.disturbed:
             culprits = tuple(name for name, trial in trials.items() if trial.obstructed)
-        problem = problem or first.problem
+        problem = problem or (_LOST_A_WORKER if live.disturbed else first.problem)
     empty = _empty_trial(task, problem or "it gave no result")
     return {name: empty.replace(obstructed=True) if name in culprits else empty for name in task.nodes}

@@ -5,8 +5,9 @@ from importlib import resources
 
 from trainready.api import names
 from trainready.api.spec import CheckSpec
+from trainready.api.trial import OUTSIDE_THE_SEARCH
 from trainready.api.units import seconds
-from trainready.checks.nccl.steps import SECONDS_AT_THE_FLOOR, Plan, steps
+from trainready.checks.nccl.steps import SECONDS_AT_THE_FLOOR, Plan, slots, steps
 from trainready.checks.pods import BACKSTOP_SECONDS, common_spec, like_the_template, literal, with_requests
 from trainready.checks.task import QUEUE_LABEL, ROLE_LABEL, TASK_LABEL, Json, OperatorSettings, Task
 
@@ -127,6 +128,10 @@ def _launcher(operator: OperatorSettings, spec: CheckSpec, template: Json, plan:
         "TRAINREADY_FORWARD": " ".join(v["name"] for v in variables if v["name"].isidentifier()),
         "TRAINREADY_STEPS": "\n".join(steps(plan)),
     }
+    if len(plan.nodes) > 1 and plan.purpose not in OUTSIDE_THE_SEARCH:
+        settings["TRAINREADY_SLOTS"] = "\n".join(slots(plan))
+        # A ring with a lowered floor could hide a slow NIC, which the pairs inside each block then show.
+        settings["TRAINREADY_LEAST_SLOTS"] = int(plan.uplink_share < 1)
     if spec.nccl.queue_name:
         # A job that starts suspended gets its launcher at once, whatever launcherCreationPolicy says.
         # So the launcher waits for its workers' images by itself, for up to half of the timeout.

@@ -9,16 +9,21 @@
 #   TRAINREADY_STEP_TIMEOUT  seconds for one try of one step
 #   TRAINREADY_FORWARD       names of variables for every rank
 #   TRAINREADY_STEPS         one step a line: LABEL WHEN PROGRAM SIZES FLOOR LEAST MOST PLACES [NAME=VALUE...]
+#   TRAINREADY_SLOTS         one slot a line: the disjoint groups that run side by side after a failure
+#   TRAINREADY_LEAST_SLOTS   how many slots run even if nothing failed (0)
 #
-# WHEN is `each` (beside its neighbours, since they use other nodes), `always`, `failed` (after an `always`
-# step failed; beside its neighbours too) or `slow` (after one ran to its end under its floor).
-# A step is tried LEAST times, or MOST if a try fails or stays under FLOOR GB/s, which may have two decimals.
+# WHEN is `each` (beside its neighbours, since they use other nodes), `always`, `single` or `slow`.
+# A group NODE,NODE repeats the `always` step that went worst, and a group NODE runs the `single` step.
+# A group that ends in :PERCENT has its floor scaled. A pair that is slow also runs the `slow` steps, once.
+# A step is tried LEAST times. If a try fails or stays under FLOOR GB/s, which may have two decimals, it is
+# tried until two in a row are good, or MOST times.
 # A step that crawls, at under a quarter of its floor, goes on at a small size, so that the job ends in time.
 # That size also tells a crawl from a hang when a try runs out of time before its first row.
-# PLACES is `all` or a comma list of NODE, or of NODE/GPU/PCI to use one GPU and one NIC.
+# PLACES is `all` or a comma list of NODE. Either may end in /GPU/PCI to use one GPU and one NIC.
 # The NAME=VALUE words are variables for the ranks. ib_write_bw takes only PORT.
 #
-# Each line of output starts with `[LABEL TRY]`. The script only measures: the operator judges the log.
+# Each line of output starts with `[LABEL TRY]`, where the tries of slot 2 are numbered from 21.
+# The script only measures: the operator judges the log.
 
 set -uf
 PATH=$PATH:/opt/hpcx/ompi/bin:/opt/amazon/openmpi/bin:/usr/local/mpi/bin
@@ -34,8 +39,12 @@ export OMPI_MCA_if_base_do_not_resolve=1 PRTE_MCA_prte_do_not_resolve=1
 unset OMPI_MCA_orte_default_hostfile
 newline='
 '
-# How a try went. The last three count as one of the first two, once they have decided what is tried next.
-SLOW=1 CRASHED=2 CRAWLED=3 STALLED=4 NO_MPI=5
+# How a try or a step went, the worst last. DIPPED is a step that failed and then recovered.
+DIPPED=1 SLOW=2 CRAWLED=3 CRASHED=4 STALLED=5 NO_MPI=6
+# The slots end once this many had a failure, or this many in a row had none. The rails run halfway, so that
+# no single dip can cover the slots on both sides of them.
+BAD_SLOTS=6 CLEAN_SLOTS=4
+SLOT_TIMEOUT=60
 TIMED_OUT=110
 # With no floor, in hundredths of a GB/s: the usual sizes run out of time at about this rate.
 CRAWL_WITHOUT_A_FLOOR=700
@@ -240,7 +249,8 @@ go_small() {
 
 # The status is the worst of its tries. A hang takes long, so two crashes end a step.
 run_step() {
-    try=0 counted=0 worst=0 crashes=0 wanted=$least small=''
+    try=$((slot * 10)) counted=0 worst=0 crashes=0 good=0 wanted=$least small=''
+    [ "$slot" = 0 ] || [ "$ring" != "$CRAWLED" ] || go_small
     printf '[rig 0] floor %s %s %s\n' "$label" "$floor" "$when"
     while [ "$counted" -lt "$wanted" ] && [ "$crashes" -lt 2 ]; do
         one_try "$@"
@@ -251,6 +261,7 @@ run_step() {
             continue
             ;;
         "$STALLED":)
+            [ "$slot" = 0 ] || [ "$ring" != "$CRASHED" ] || return "$CRASHED"
             go_small
             one_try "$@"
             case $? in
@@ -263,13 +274,80 @@ run_step() {
         esac
         small='' counted=$((counted + 1))
         case $outcome in
-        "$CRAWLED") go_small && outcome=$SLOW ;;
+        "$CRAWLED") go_small ;;
         "$CRASHED" | "$STALLED" | "$NO_MPI") outcome=$CRASHED crashes=$((crashes + 1)) ;;
         esac
-        [ "$outcome" = 0 ] || wanted=$most
-        [ "$outcome" -le "$worst" ] || worst=$outcome
+        good=$((outcome ? 0 : good + 1)) worst=$((outcome > worst ? outcome : worst))
+        wanted=$((worst && good < 2 ? most : least))
     done
-    return "$worst"
+    return $((worst && good ? DIPPED : worst))
+}
+
+# load LINE NODES sets the variables of a step, with those nodes, a comma list, in place of `all`.
+load() {
+    read -r label when program sizes floor least most places settings <<END
+$1
+END
+    case $places in all | all/*) nodes=$2, suffix=${places#all} ;; *) nodes=$places, suffix= ;; esac
+    places=
+    while [ -n "$nodes" ]; do places=$places${places:+ }${nodes%%,*}$suffix nodes=${nodes#*,}; done
+}
+
+one_group() {
+    case $group in
+    *,*) load "$repeated_step" "${group%:*}" && label=pair/${group%:*}/$label ;;
+    *) load "$single_step" "$group" && label=$label/$group ;;
+    esac
+    case $group in
+    *:*) hundredths "$floor" && found=$((found * ${group#*:} / 100)) && floor=$((found / 100)).$((found / 10 % 10)) ;;
+    esac
+    when=slot least=1 most=1
+    run_step "$@"
+}
+
+# ib_write_bw runs only on a rail that has just failed, or whose step is being repeated.
+each_rail() {
+    while read -r line; do
+        [ -n "$line" ] || continue
+        load "$line" "${group%:*}"
+        case $label in write/*) [ "${label#*/}" = "${slow_rail#rail/}" ] || continue ;; esac
+        which=$label label=pair/${group%:*}/$label
+        (run_step "$@" </dev/null) || [ $? = "$DIPPED" ] || slow_rail=$which
+    done <<END
+$slow_steps
+END
+}
+
+follow_up() {
+    bad=$((ring == CRASHED ? 2 : 0)) clean=$((ring ? 0 : CLEAN_SLOTS - ${TRAINREADY_LEAST_SLOTS:-0}))
+    slow_pairs='' slow_rail=${repeated_step%% *}
+    [ "$TRAINREADY_STEP_TIMEOUT" -le "$SLOT_TIMEOUT" ] || TRAINREADY_STEP_TIMEOUT=$SLOT_TIMEOUT
+    while read -r groups && [ -n "$groups" ] && [ "$bad" -lt "$BAD_SLOTS" ] && [ "$clean" -lt "$CLEAN_SLOTS" ]; do
+        slot=$((slot + 1)) clean=$((clean + 1)) running='' earlier=$slow_pairs
+        for group in $groups; do
+            step_number=$((step_number + 1))
+            one_group "$@" </dev/null &
+            running="$running $!=$group"
+        done
+        for started in $running; do
+            wait "${started%%=*}"
+            case $?:$earlier:$started in
+            0:*) continue ;;
+            "$SLOW"::*,* | "$CRAWLED"::*,*) slow_pairs="$slow_pairs ${started#*=}" ;;
+            esac
+            clean=0
+        done
+        bad=$((clean ? bad : bad + 1))
+        [ $((bad * 2)) -ge "$BAD_SLOTS" ] && [ -n "$slow_pairs" ] && [ -n "$slow_steps" ] || continue
+        for group in $slow_pairs; do
+            step_number=$((step_number + 1))
+            each_rail "$@" &
+        done
+        wait
+        slow_steps=
+    done <<END
+${TRAINREADY_SLOTS-}
+END
 }
 
 command -v mpirun >/dev/null || give_up "the image has no mpirun on its PATH"
@@ -292,27 +370,25 @@ for word in $(export -p); do
     esac
 done
 
-ring=0 step_number=0 previous=
-while read -r label when program sizes floor least most places settings; do
-    [ "$when" = "$previous" ] || wait
-    previous=$when step_number=$((step_number + 1))
-    if [ "$places" = all ]; then
-        places=$TRAINREADY_NODES
-    else
-        while case $places in *,*) ;; *) false ;; esac do places="${places%%,*} ${places#*,}"; done
-    fi
+ring=0 slot=0 step_number=0 everyone='' repeated_step='' single_step='' slow_steps=''
+for node in $TRAINREADY_NODES; do everyone=$everyone${everyone:+,}$node; done
+while read -r step; do
+    load "$step" "$everyone"
+    step_number=$((step_number + 1))
     case $when in
     each) run_step "$@" </dev/null & ;;
     always)
+        wait
         run_step "$@" </dev/null
         outcome=$?
-        [ "$outcome" -le "$ring" ] || ring=$outcome
+        [ "$outcome" -le "$ring" ] && [ -n "$repeated_step" ] || ring=$outcome repeated_step=$step
         ;;
-    failed) [ "$ring" = 0 ] || { run_step "$@" </dev/null & } ;;
-    slow) [ "$ring" != $SLOW ] || run_step "$@" </dev/null ;;
+    single) single_step=$step ;;
+    slow) slow_steps=$slow_steps$step$newline ;;
     esac
 done <<END
 $TRAINREADY_STEPS
 END
 wait
+follow_up "$@"
 echo '[rig 0] finished'

@@ -1,7 +1,5 @@
 """The end of the NCCL tests: each node's result, figures and history."""
 
-from collections.abc import Container
-
 from trainready.api.open_findings import with_problem, with_severities
 from trainready.api.report import PastRun, ReportStatus
 from trainready.api.status import Stage
@@ -14,30 +12,29 @@ from trainready.findings import Assessment, Reason, Severity, finding
 from trainready.rules.nccl.design import design_notes
 from trainready.rules.nccl.floors import OF_ONE_NIC, OF_ONE_NIC_TO_RELEASE
 from trainready.rules.nccl.results import drift, rate
-from trainready.search import Cause, Conclusion, conclude
+from trainready.search import Conclusion, Kind, conclude
 
 HISTORY_RUNS = 12
 
 _RINGS = RING_FAULTS | {Reason.RAIL_SLOW, Reason.RAIL_DOWN, Reason.UPLINK_SLOW}
 
 
-def _measured(
-    trials: Trials, name: str, report: ReportStatus, telling: Container[str], *, cleared: bool
-) -> ReportStatus:
-    """The report with the node's best ring, or the best of the `telling` jobs that it was in."""
-    own, floors = trials.measured[name], trials.floors
+def _measured(trials: Trials, name: str, report: ReportStatus, *, cut_off: bool, cleared: bool) -> ReportStatus:
+    """The report with the node's best ring. Behind a slow uplink, only one across blocks tells what a job gets."""
+    own, floors, crosses = trials.measured[name], trials.floors, trials.pool.topology.may_cross
     first = trials.pool.spec.nccl.collectives[0]
-    rings = [(s.best, t) for t in own for s in t.together if s.collective is first and s.best is not None]
-    rings = [entry for entry in rings if entry[1].job in telling] or rings
-    ring, trial = max(rings, key=lambda entry: entry[0], default=(None, own[0]))
-    across = trials.pool.topology.may_cross(trial.members)
-    floor = floors.together(first, across_blocks=across, nodes=len(trial.members))
+    rings = [ring for trial in own for ring in trial.rings(name)]
+    rings = [ring for ring in rings if cut_off and crosses(ring[1])] or rings
+    ring, members = max(rings, default=(None, own[0].members))
+    across = crosses(members)
+    floor = floors.together(first, across_blocks=across, nodes=len(members))
     origin = floors.origins[first]
     if across and floors.uplink_share < 1:
-        origin += f", times spec.fabric.uplinkPercent ({floors.uplink_share:.0%})"
+        factor = "what the uplinks leave" if trials.uplink_percent else "spec.fabric.uplinkPercent"
+        origin += f", times {factor} ({floors.uplink_share:.0%})"
     alone = max((t.alone.best for t in own if t.alone and t.alone.best), default=None)
     loopback = _lone_loopback(trials, name)
-    if cleared and not any(result.passed for result in trials.results_of.get(name, ())):
+    if cleared and not any(one.good for one in trials.rings_of(name)):
         # Its rings were slow because of its partners, so the loopback that cleared it is its figure.
         loopback = max((t.loopback.best for t in own if t.loopback and t.loopback.best), default=None)
     if loopback is not None:
@@ -53,6 +50,7 @@ def _measured(
             if loopback and floors.loopback
             else None,
             expected_rail_bus_bandwidth=round(floors.each_rail, 1) or None,
+            uplink_percent=trials.uplink_percent,
             floor_origin=origin if (ring and floor) or (loopback and floors.loopback) else None,
         )
     )
@@ -63,7 +61,7 @@ def _lone_loopback(trials: Trials, name: str) -> float | None:
     alone = [
         t.loopback.best for t in trials.measured.get(name, ()) if t.purpose is Purpose.LOOPBACK and t.loopback
     ]
-    if any(result.passed and len(result.members) > 1 for result in trials.results_of.get(name, ())):
+    if any(one.good for one in trials.rings_of(name)):
         return None
     return max(filter(None, alone), default=None)
 
@@ -116,12 +114,12 @@ def _doubtful_partners(trials: Trials, conclusion: Conclusion) -> Updates:
     return {
         name: Update(trials.cluster.reports[name], voids_pass=True, owes_test=True)
         for name in (trials.measured.keys() - conclusion.passed) - trials.subjects
-        if name in blamed or trials.fleet.members[name].faulty
+        if name in blamed or trials.own[name].findings
     }
 
 
 def _recorded(
-    trials: Trials, name: str, report: ReportStatus, assessment: Assessment, unsteady: bool
+    trials: Trials, name: str, report: ReportStatus, assessment: Assessment, odds: float | None
 ) -> Update:
     """The assessment as the node's result, with this run in the report's history."""
     spec, run = trials.pool.spec, trials.run
@@ -131,7 +129,8 @@ def _recorded(
         time=run.start_time,
         reasons=tuple(dict.fromkeys(failures)),
         bus_bandwidth=report.measurements.bus_bandwidth,
-        unsteady=unsteady or None,
+        unsteady=True if odds else None,
+        odds=odds and round(odds, 1),
     )
     history = (*(old for old in report.history if old.run != run.id), past)[-HISTORY_RUNS:]
     assessment |= Assessment(tuple(filter(None, [drift(history)]))) | _loopback_note(trials, name, assessment)
@@ -141,7 +140,7 @@ def _recorded(
 
 def _without_an_answer(trials: Trials, name: str, report: ReportStatus, problem: str) -> Update:
     """The update for a node that this run could not judge. If its rings all failed, it loses its pass."""
-    rings = trials.results_of.get(name, ())
+    rings = trials.rings_of(name) or trials.tries_of.get(name, [])
     idle, slow = trials.cluster.idle(name, trials.now), bool(rings) and not any(r.good for r in rings)
     if slow:
         best = max((step.best or 0 for trial in trials.measured[name] for step in trial.together), default=0)
@@ -155,12 +154,10 @@ def _without_an_answer(trials: Trials, name: str, report: ReportStatus, problem:
 def judge_trials(trials: Trials) -> Updates:
     if not trials.subjects:
         return {}
-    conclusion = conclude(trials.fleet, trials.results)
+    conclusion = conclude(trials.fleet, trials.tries)
     updates = _doubtful_partners(trials, conclusion)
-    # Behind a slow uplink, a fast ring inside the block would hide what a job gets.
-    uplinks = (Cause.UPLINK, Cause.ONE_OF_THE_UPLINKS)
-    cut_off = {name for blame in conclusion.blames if blame.cause in uplinks for name in blame.nodes}
-    failed = {result.job for result in trials.results if not result.good}
+    uplinks = (b for b in conclusion.blames if b.steady and b.part.kind in (Kind.UPLINK, Kind.SPINE))
+    cut_off = {name for blame in uplinks for name in blame.nodes}
     for name, assessment in with_template_ruled_on(trials, assess(trials, conclusion)).items():
         report = trials.cluster.reports[name]
         assert report.progress
@@ -168,10 +165,8 @@ def judge_trials(trials: Trials) -> Updates:
         if name in trials.probe_only:
             updates[name] = Update(tested)
         elif not (problem := _why_no_answer(trials, name, assessment)):
-            report = _measured(
-                trials, name, tested, failed if name in cut_off else (), cleared=name in conclusion.passed
-            )
-            updates[name] = _recorded(trials, name, report, assessment, name in conclusion.flaky)
+            report = _measured(trials, name, tested, cut_off=name in cut_off, cleared=name in conclusion.passed)
+            updates[name] = _recorded(trials, name, report, assessment, conclusion.odds.get(name))
         else:
             updates[name] = _without_an_answer(trials, name, report, problem)
     return updates

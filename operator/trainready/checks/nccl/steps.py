@@ -3,9 +3,10 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import zip_longest
 
 from trainready.api.spec import Collective
-from trainready.api.trial import LONG_TRIES, Purpose
+from trainready.api.trial import LONG_TRIES, OUTSIDE_THE_SEARCH, Purpose
 from trainready.facts.network.layout import Layout, Rail
 
 PROGRAMS = {
@@ -15,6 +16,7 @@ PROGRAMS = {
     Collective.ALL_TO_ALL: "alltoall_perf",
 }
 TRIES_AFTER_A_FAILURE = 3
+MOST_SLOTS = 16
 # A try at its floor takes at most this long, which is an eighth of its default time limit.
 SECONDS_AT_THE_FLOOR = 15
 # With launcher.sh's flags, nccl-tests runs 27 operations a size, and an all-reduce sends each byte twice.
@@ -49,6 +51,10 @@ class Plan:
     screened: Mapping[int, float] = field(default_factory=dict)
     """The rails that every job tries, each with its floor, since a slow NIC would not slow the ring."""
     stress: bool = False
+    blocks: Mapping[str, str | None] = field(default_factory=dict)
+    """By node."""
+    uplink_share: float = 1
+    """The factor by which the floors of its rings have been lowered, as they cross blocks."""
 
 
 def separable(rails: Sequence[Rail], layout: Layout, gpus: int) -> Sequence[Rail]:
@@ -93,15 +99,13 @@ def _tries(plan: Plan) -> tuple[int, int]:
 def _alone(plan: Plan, node: str) -> str:
     # With no floor of its own, a node is still no slower than a ring through it.
     sizes = _sizes(_RING_MEBIBYTES, plan.node_floor or max(plan.ring_floors.values(), default=0))
-    return _step(f"alone/{node}", "each", node, plan.node_floor, _QUIET, sizes=sizes)
+    return _step(f"alone/{node}", "each", node, plan.node_floor, _QUIET, sizes=sizes, tries=(1, LONG_TRIES))
 
 
-def _loopback(plan: Plan, node: str, when: str, logging: Sequence[str]) -> str:
-    floor = plan.loopback_floor
+def _loopback(plan: Plan, label: str, when: str, logging: Sequence[str]) -> str:
+    floor, tries = plan.loopback_floor, (_tries(plan)[0], LONG_TRIES)
     sizes = _sizes(_ONE_NIC_MEBIBYTES, floor)
-    return _step(
-        f"loopback/{node}", when, node, floor, (*logging, *_LOOPBACK), sizes=sizes, tries=_tries(plan)
-    )
+    return _step(label, when, "all", floor, (*logging, *_LOOPBACK), sizes=sizes, tries=tries)
 
 
 def _rings(plan: Plan) -> Iterator[str]:
@@ -114,40 +118,79 @@ def _rings(plan: Plan) -> Iterator[str]:
         yield _step(label, "always", "all", floor, settings, sizes=sizes, program=program, tries=_tries(plan))
 
 
-def _ends(plan: Plan, rail: Rail) -> str:
-    return ",".join(f"{node}/{rail.gpu}/{rail.pci_address}" for node in plan.nodes)
+def _ends(rail: Rail) -> str:
+    return f"all/{rail.gpu}/{rail.pci_address}"
 
 
 def _rail(plan: Plan, rail: Rail, when: str, floor: float, tries: tuple[int, int]) -> str:
     settings, sizes = (*_QUIET, *_ONE_RAIL), _sizes(_ONE_NIC_MEBIBYTES, floor)
-    return _step(f"rail/{rail.index}", when, _ends(plan, rail), floor, settings, sizes=sizes, tries=tries)
+    return _step(f"rail/{rail.index}", when, _ends(rail), floor, settings, sizes=sizes, tries=tries)
 
 
-def _write(plan: Plan, rail: Rail) -> str:
-    label, places = f"write/{rail.index}", _ends(plan, rail)
+def _write(rail: Rail) -> str:
+    label, places = f"write/{rail.index}", _ends(rail)
     port = [f"PORT={port}" for port in rail.ports[:1] if port != 1]
     return _step(label, "slow", places, 0, port, sizes="1048576", program="ib_write_bw", tries=(1, 1))
 
 
 def steps(plan: Plan) -> list[str]:
     lines = []
-    if plan.gpus > 1 and plan.purpose not in (Purpose.UPLINK, Purpose.FLEET_WIDE):
+    if plan.gpus > 1 and plan.purpose is not Purpose.FLEET_WIDE:
         lines += [_alone(plan, node) for node in plan.nodes]
     if len(plan.nodes) == 1:
-        return [*lines, _loopback(plan, plan.nodes[0], "always", _VERBOSE)]
+        return [*lines, _loopback(plan, f"loopback/{plan.nodes[0]}", "always", _VERBOSE)]
 
     lines += _rings(plan)
     for rail in plan.rails if plan.purpose is not Purpose.FLEET_WIDE else ():
         if rail.index in plan.screened:
             # A long test of every rail would not fit the timeout, so only one that fails gets it.
             lines.append(_rail(plan, rail, "always", plan.screened[rail.index], (1, _tries(plan)[1])))
-    if plan.purpose is not Purpose.PAIR:
+    if plan.purpose in OUTSIDE_THE_SEARCH:
         return lines
 
     if plan.gpus > 1:
-        lines += [_loopback(plan, node, "failed", _QUIET) for node in plan.nodes]
+        lines.append(_loopback(plan, "loopback", "single", _QUIET))
     for rail in plan.rails:
         if rail.index not in plan.screened:
             lines.append(_rail(plan, rail, "slow", plan.rail_floor, (1, 2)))
-        lines.append(_write(plan, rail))
+        lines.append(_write(rail))
     return lines
+
+
+def _pairs(nodes: Sequence[str], turn: int) -> list[tuple[str | None, str | None]]:
+    """One round of a round-robin tournament. A node with no partner is paired with None."""
+    first, *rest = [*nodes, *[None] * (len(nodes) % 2)]
+    seats = [first, *rest[turn % len(rest) :], *rest[: turn % len(rest)]]
+    return list(zip(seats[: len(seats) // 2], reversed(seats), strict=False))
+
+
+def slots(plan: Plan) -> Iterator[str]:
+    """The lines of TRAINREADY_SLOTS: pairs inside blocks, pairs across them, and loopbacks, by turns."""
+    blocks = [[n for n in plan.nodes if plan.blocks.get(n) == b] for b in dict.fromkeys(map(plan.blocks.get, plan.nodes))]
+    one, other = (plan.nodes[::2], plan.nodes[1::2]) if len(blocks) > 2 else (blocks[0], blocks[-1])
+    # Two nodes have only their loopbacks to run side by side.
+    order = "LLI" if len(plan.nodes) == 2 else "IAL" + "AIALI" * MOST_SLOTS
+    order = (order if plan.gpus > 1 else order.replace("L", "")) * MOST_SLOTS
+    for slot, kind in enumerate(order[:MOST_SLOTS]):
+        groups: Sequence[tuple[str | None, str | None]]
+        if kind == "L":
+            groups = [(node, None) for node in plan.nodes]
+        elif len(blocks) in (1, len(plan.nodes)):
+            groups = _pairs(plan.nodes, slot - order.count("L", 0, slot))
+        elif kind == "I":
+            groups = [pair for block in blocks for pair in _pairs(block, order.count("I", 0, slot))]
+        else:
+            fewer, more = sorted((list(one), list(other)), key=len)
+            turn = order.count("A", 0, slot) % len(more)
+            more = more[turn:] + more[:turn]
+            left = more[len(fewer) :]
+            groups = [*zip(fewer, more, strict=False), *zip_longest(left[::2], left[1::2])]
+        yield " ".join(filter(None, (_group(plan, list(filter(None, group))) for group in groups)))
+
+
+def _group(plan: Plan, nodes: Sequence[str]) -> str:
+    if len(nodes) == 1:
+        return nodes[0] if plan.gpus > 1 else ""
+    block = plan.blocks.get(nodes[0])
+    inside = plan.uplink_share < 1 and block and block == plan.blocks.get(nodes[1])
+    return ",".join(nodes) + (f":{100 / plan.uplink_share:.0f}" if inside else "")

@@ -17,7 +17,7 @@ from trainready.findings import Assessment, Reason, Scope, finding, one_line
 from trainready.rules.common import listed
 from trainready.rules.nccl.results import tally
 from trainready.rules.pipeline import TrialEvidence, evaluate
-from trainready.search import Group, conclude
+from trainready.search import conclude
 
 Members = tuple[str, ...]
 
@@ -50,12 +50,12 @@ def _questions(
 ) -> Iterator[tuple[str, NodeFinding, Members]]:
     """Each failure in question, with the nodes of the step to repeat. One step serves a switch's nodes."""
     of_switches: dict[tuple[object, ...], Members] = {}
-    for name in sorted(assessments.keys() & trials.results_of.keys()):
-        results = trials.results_of[name]
+    for name in sorted(assessments.keys() & trials.tries_of.keys()):
+        tries = trials.rings_of(name) or trials.tries_of[name]
         for found in map(as_node_finding, assessments[name].findings):
             if not _in_question(trials, name, found):
                 continue
-            members = ([result for result in results if not result.passed] or results)[-1].members
+            members = ([one for one in tries if not one.good] or tries)[-1].members
             if _is_own(trials, name, found) and trials.pool.gpus > 1:
                 members = (name,)
             elif found.scope is Scope.FABRIC:
@@ -82,10 +82,10 @@ def repeats_without_variables(trials: Trials, running: Collection[str]) -> list[
     searching = any(t.round == trials.run.round for recorded in trials.measured.values() for t in recorded)
     if searching or any(name in running for name in pool.names):
         return []
-    questions = _questions(trials, assess(trials, conclude(trials.fleet, trials.results)))
+    questions = _questions(trials, assess(trials, conclude(trials.fleet, trials.tries)))
     steps = dict.fromkeys(members for name, _, members in questions if not _repeat_of(trials, name, members))
     return [
-        _without_follow_ups(trials.plan(Group(Purpose.WITHOUT_VARIABLES, members, stress=len(members) > 1)))
+        _without_follow_ups(trials.plan(Purpose.WITHOUT_VARIABLES, members, stress=len(members) > 1))
         for members in steps
         if all(cluster.idle(name, trials.now) and not trials.obstacle(name) for name in members)
     ]
@@ -103,11 +103,13 @@ def _recurs(trials: Trials, name: str, found: NodeFinding, repeat: Trial) -> boo
         return (
             False if key in again.ruled_out and all(one.reason is not key for one in again.findings) else None
         )
-    good, slow, crashes = tally(*trials.worst_step(repeat)[:2])
+    _, readings, floor = trials.worst_step(repeat)
+    share = trials.floors.uplink_share if trials.pool.topology.may_cross(repeat.members) else 1
+    good, slow, crashes = tally(readings, floor * share)
     if not good:
         return True if bool(slow) == bool(found.observed) else None
     # A step that was fast at times with the variables may be so without them by luck.
-    steady = not any(r.good for r in trials.results_of.get(name, ()) if r.members == repeat.members)
+    steady = not any(one.good for one in trials.rings_of(name) if set(one.members) == set(repeat.members))
     return False if steady and slow + crashes <= 1 else None
 
 
@@ -154,9 +156,8 @@ def with_template_ruled_on(trials: Trials, assessments: Mapping[str, Assessment]
     if pool.spec.template is None and not variables_of(pool.spec, pool.template):
         return judged
     # A ConfigMap may have changed since an earlier run, so only this run shows that the variables can pass.
-    elsewhere = any(
-        result.passed and not result.unsettled for result in trials.results if len(result.members) > 1
-    )
+    members_of = trials.fleet.members
+    elsewhere = any(one.good and not members_of[name].unsettled for name in pool.names for one in trials.rings_of(name))
     elsewhere &= any(not one.findings for one in trials.own.values())
     for name, found, members in _questions(trials, assessments):
         new = _judged(trials, name, found, members, elsewhere)

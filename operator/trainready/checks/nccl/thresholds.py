@@ -1,14 +1,17 @@
 """A node's stored NCCL figures, judged again after an edit of spec.thresholds."""
 
+from dataclasses import replace
+
 from trainready.api.open_findings import as_node_finding, in_order, with_findings
 from trainready.api.report import NodeFinding, ReportStatus
 from trainready.api.status import Stage
 from trainready.api.units import gigabytes
 from trainready.checks.base import Update, Updates
 from trainready.checks.cluster import Reports
+from trainready.checks.nccl.oversubscription import remembered_percent
 from trainready.checks.pool import Pool
 from trainready.findings import Reason, finding
-from trainready.rules.nccl.floors import Floors
+from trainready.rules.nccl.floors import Floors, uplink_share
 from trainready.rules.nccl.results import rate
 
 _SLOW_RINGS = (Reason.BUS_BANDWIDTH_LOW, Reason.RAIL_SLOW, Reason.UPLINK_SLOW)
@@ -27,8 +30,8 @@ def _figures(pool: Pool, name: str, report: ReportStatus, floors: Floors) -> Upd
     if result is None:
         return Update(report)
     first, ring, alone = spec.nccl.collectives[0], figures.bus_bandwidth, figures.node_bus_bandwidth
-    best = next((t for t in report.trials if t.together and t.together[0].best == ring), None)
-    floor = floors.together(first, across_blocks=best is None or pool.topology.may_cross(best.members))
+    best = next((nodes for t in report.trials for figure, nodes in t.rings(name) if figure == ring), None)
+    floor = floors.together(first, across_blocks=best is None or pool.topology.may_cross(best))
 
     def now_passes(found: NodeFinding) -> bool:
         limits = dict.fromkeys(_SLOW_RINGS, (spec.thresholds.bus_bandwidth, floor))
@@ -63,5 +66,7 @@ def by_new_thresholds(pool: Pool, reports: Reports) -> Updates:
     rails = {e.rail for r in reports.values() for e in r.gpu_nic_map if e.granted and e.rail is not None}
     rings = [(spec.nccl.collectives[0], m.bus_bandwidth) for m in measured if m.bus_bandwidth]
     nodes = [m.node_bus_bandwidth for m in measured if m.node_bus_bandwidth]
+    percent = remembered_percent(reports.values())
     floors = pool.floors(spec, rails, rings=rings, nodes=nodes)
+    floors = replace(floors, uplink_share=uplink_share(spec, percent if percent < 100 else None))
     return {name: _figures(pool, name, report, floors) for name, report in reports.items()}

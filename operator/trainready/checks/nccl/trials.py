@@ -1,6 +1,8 @@
 """One pool's trials in one run, in the terms of the search."""
 
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from trainready import search
@@ -8,20 +10,20 @@ from trainready.api.open_findings import blames_node, may_go_on, progress_in
 from trainready.api.report import Verdict
 from trainready.api.spec import CheckSpec, Thresholds
 from trainready.api.status import Stage
-from trainready.api.trial import OUTSIDE_THE_SEARCH, Readings, Trial, passes
+from trainready.api.trial import LONG_TRIES, OUTSIDE_THE_SEARCH, Purpose, Readings, Trial
 from trainready.api.units import share_of
 from trainready.checks.base import PoolRun
+from trainready.checks.nccl.oversubscription import measured_percent, remembered_percent
 from trainready.checks.nccl.steps import Plan, separable
 from trainready.checks.pool import is_lone, why_no_nccl
 from trainready.checks.task import MAX_ATTEMPTS
 from trainready.facts.network.layout import Rail
 from trainready.findings import Assessment, Reason, Scope
 from trainready.rules.nccl import gdr
-from trainready.rules.nccl.floors import READINGS_FOR_A_MEDIAN, Floors
-from trainready.rules.nccl.results import levels, loop_tries, passes_loopback, slow_rails, tally
+from trainready.rules.nccl.floors import READINGS_FOR_A_MEDIAN, SMALL_RING, Floors, uplink_share
+from trainready.rules.nccl.results import keeping_up, passes_alone, tally
 from trainready.rules.pipeline import TrialEvidence, evaluate
 
-FLAKY_RUNS_KEPT = 10
 RING_FAULTS = frozenset({Reason.BUS_BANDWIDTH_LOW, Reason.NCCL_FAILED})
 """What the search can find against a node, and what a pass clears."""
 
@@ -75,8 +77,8 @@ class Trials(PoolRun):
         }
 
     @cached_property
-    def blocks(self) -> set[str | None]:
-        return set(map(self.block, self.pool.names))
+    def blocks(self) -> Counter[str | None]:
+        return Counter(map(self.block, self.pool.names))
 
     @cached_property
     def rails(self) -> list[Rail]:
@@ -106,7 +108,19 @@ class Trials(PoolRun):
                     nodes += [alone] if alone else []
         rails = (rail.index for rail in self.rails)
         slowest_rails = [min(r.bus_bandwidth or 0 for r in t.rails) for t in trials if t.rails]
-        return self.pool.floors(spec, rails, rings=rings, nodes=nodes, slowest_rails=slowest_rails)
+        floors = self.pool.floors(spec, rails, rings=rings, nodes=nodes, slowest_rails=slowest_rails)
+        return replace(floors, uplink_share=uplink_share(spec, self.uplink_percent))
+
+    @cached_property
+    def uplink_percent(self) -> int | None:
+        """What rings across blocks reach, if all uplinks are alike in falling short."""
+        spec, reports = self.pool.spec, filter(None, map(self.cluster.reports.get, self.pool.names))
+        if spec.fabric.uplink_percent < 100:
+            return None
+        floor = self.pool.floors(spec, (rail.index for rail in self.rails)).ring[spec.nccl.collectives[0]]
+        rings = {ring for name, own in self.measured.items() for trial in own for ring in trial.rings(name)}
+        percent = measured_percent(rings, self.pool.topology, floor) or remembered_percent(reports)
+        return percent if percent < 100 else None
 
     @cached_property
     def own(self) -> dict[str, Assessment]:
@@ -126,12 +140,28 @@ class Trials(PoolRun):
         out = len(failed) >= MAX_ATTEMPTS or any(trial.obstructed for trial in failed)
         return failed[-1].problem if out else None
 
+    def slow_inside_once(self, name: str) -> bool:
+        """Whether its all-reduce inside the node was slow in one job, which a burst of dips can cause."""
+        slow = [f for f in self.own.get(name, Assessment()).findings if f.reason is Reason.NODE_BANDWIDTH_LOW]
+        seen = {f.reason for f in self.cluster.reports[name].findings if f.fails and f.run != self.run.id}
+        first = len(self.measured.get(name, ())) == 1 and Reason.NODE_BANDWIDTH_LOW not in seen
+        return first and any(found.scope is Scope.NODE for found in slow)
+
+    def _unsettled(self, name: str) -> bool:
+        """Whether a step that pairs did not repeat has neither passed nor been put down to a cause."""
+        trials, own = self.measured.get(name, []), self.own.get(name, Assessment())
+        inside = [passes_alone(trial.alone, self.floors.node) for trial in trials if trial.alone]
+        floor = self.floors.each_rail * self.floors.uplink_share
+        slow = [not tally(rail.tries, floor)[0] for trial in trials[-1:] for rail in trial.rails if rail.tries]
+        open_inside = self.slow_inside_once(name) or bool(inside and not any(inside) and not own.findings)
+        return open_inside or 1 < sum(slow) < len(slow)
+
     def _member(self, name: str) -> search.Member:
         report, subject = self.cluster.reports.get(name), name in self.subjects
         if report is None:
-            return search.Member(name, self.block(name), subject=False, available=False)
+            return search.Member(self.block(name), subject=False, available=False)
         ignored = {reason for reason, level in self.pool.spec.severity.items() if level != "Failure"}
-        own = self.own.get(name, Assessment()).findings
+        own = [f for f in self.own.get(name, Assessment()).findings if f.fails and f.reason not in ignored]
         progress = progress_in(self.run, report)
         partner = report.verdict is Verdict.HEALTHY and not (progress and progress.active)
         earlier = [
@@ -142,119 +172,118 @@ class Trials(PoolRun):
             and found.scope is not Scope.CONFIG
             and found.run != self.run.id
         ]
-        history = [past for past in report.history if past.run != self.run.id][-FLAKY_RUNS_KEPT:]
+        once = bool(own) and self.slow_inside_once(name)
         return search.Member(
-            name,
             self.block(name),
             subject=subject,
             available=(subject or partner)
             and name not in self.probe_only
             and self.cluster.idle(name, self.now)
             and not self.obstacle(name),
-            faulty=any(f.fails and f.reason not in ignored for f in own),
-            doubted=any(not f.shared and not (f.block and f.node is None) for f in earlier),
-            found_at_fault=any(blames_node(f) and f.reason in RING_FAULTS for f in earlier),
-            flaky_runs=sum(bool(past.unsteady) for past in history),
+            faulty=len(own) > once,
+            unsettled=self._unsettled(name),
+            doubted=any(not f.shared and f.reason is not Reason.NODE_BANDWIDTH_LOW for f in earlier),
+            blamed=any(blames_node(f) and f.reason in RING_FAULTS for f in earlier),
+            odds=next((past.odds or 1 for past in reversed(report.history) if past.run != self.run.id), 1),
         )
 
     @cached_property
     def fleet(self) -> search.Candidates:
-        spec, cluster = self.pool.spec, self.cluster
-        at_once = share_of(spec.max_parallel_nodes, len(cluster.nodes), round_up=True)
-        found = [(name, f) for name in self.subjects for f in cluster.reports[name].findings]
-        must_cross = frozenset(name for name, f in found if f.shows_in == "RingAcrossBlocks")
-        behind_uplink = {name for name, f in found if f.reason is Reason.UPLINK_SLOW}
-        return search.Candidates(
-            members={name: self._member(name) for name in self.pool.names},
-            rails=len(self.rails),
-            group_size=max(2, min(spec.nccl.group_size, at_once)),
-            seed=self.run.id,
-            oversubscribed=spec.fabric.uplink_percent < 100,
-            doubted_blocks=frozenset(filter(None, map(self.block, behind_uplink | must_cross))),
-            must_cross=must_cross,
-        )
+        spec = self.pool.spec
+        at_once = max(2, share_of(spec.max_parallel_nodes, len(self.cluster.nodes), round_up=True))
+        members = {name: self._member(name) for name in self.pool.names}
+        sizes = min(spec.nccl.group_size, at_once), min(SMALL_RING, at_once)
+        return search.Candidates(members, *sizes, seed=self.run.id)
 
-    def worst_step(self, trial: Trial) -> tuple[Readings, float, float]:
-        """The step that went worst, its floor, and that floor inside a block."""
-        floors, across = self.floors, self.pool.topology.may_cross(trial.members)
-        share = floors.uplink_share if across else 1
-        steps: list[tuple[Readings, float]] = [
-            (step, floors.together(step.collective, across_blocks=False, nodes=len(trial.members)))
-            for step in trial.together
+    def worst_step(self, trial: Trial) -> tuple[str, Readings, float]:
+        """The step that went worst, with its label and its floor inside a block."""
+        floors, size = self.floors, len(trial.members)
+        share = floors.uplink_share if self.pool.topology.may_cross(trial.members) else 1
+        steps: list[tuple[str, Readings, float]] = [
+            (f"together/{s.collective}", s, floors.together(s.collective, across_blocks=False, nodes=size))
+            for s in trial.together
         ]
-        steps += [(rail.tries, floors.each_rail) for rail in trial.rails if rail.tries]
+        steps += [(f"rail/{rail.rail}", rail.tries, floors.each_rail) for rail in trial.rails if rail.tries]
 
-        def badness(step: tuple[Readings, float]) -> tuple[bool, int]:
-            good, slow, crashes = tally(step[0], step[1] * share)
-            return good == 0, slow + crashes
+        def badness(step: tuple[str, Readings, float]) -> tuple[bool, bool, int]:
+            good, slow, crashes = tally(step[1], step[2] * share)
+            return good == 0, step[0] == trial.repeated, slow + crashes
 
-        if not steps:
-            return trial.loopback or Readings(), floors.loopback, floors.loopback
-        readings, floor = max(steps, key=badness)
-        return readings, floor * share, floor
+        return max(steps, key=badness, default=("loopback", trial.loopback or Readings(), floors.loopback))
 
-    def _result(self, members: dict[str, Trial]) -> search.GroupResult:
-        trial = next(iter(members.values()))
-        readings, floor, full_floor = self.worst_step(trial)
-        good, slow, crashes = tally(readings, floor)
-        level, slow_level = levels(readings, floor, full_floor)
-        loopbacks = {name: own.loopback for name, own in members.items() if own.loopback}
-        return search.GroupResult(
-            round=trial.round,
-            purpose=trial.purpose,
-            members=trial.members,
-            good=good,
-            slow=slow,
-            crashes=crashes,
-            slow_rails=slow_rails({rail.rail: rail.bus_bandwidth or 0.0 for rail in trial.rails}),
-            passes_loopback=passes_loopback(loopbacks, self.floors.loopback),
-            loop_tries=loop_tries(loopbacks, self.floors.loopback),
-            unsettled=frozenset(
-                name
-                for name, own in members.items()
-                if own.alone and not (passes(*tally(own.alone, self.floors.node)) or self.own[name].findings)
-            ),
-            job=trial.job,
-            level=level,
-            slow_level=slow_level,
-        )
+    def _tries(self, own: Mapping[str, Trial]) -> Iterator[search.Try]:
+        """One job's tries, from its members' trials."""
+        job, floors, seen = next(iter(own.values())), self.floors, set()
+        label, readings, ring_floor = self.worst_step(job)
+
+        def made(
+            slot: tuple[int, ...], nodes: tuple[str, ...], figure: float | None, floor: float, rail: int | None = None
+        ) -> Iterator[search.Try]:
+            crosses, key = self.pool.topology.may_cross(nodes), (slot, frozenset(nodes), rail)
+            least = floor * floors.uplink_share if crosses and rail is None else floor
+            if key not in seen:
+                seen.add(key)
+                lenient = least <= (figure or 0) < floor
+                yield search.Try(job.job, job.round, slot, nodes, figure or 0, least, crosses, rail, lenient)
+
+        for number, figure in enumerate((0.0,) * readings.crashes + readings.bus_bandwidth):
+            yield from made((0, number), job.members, figure, ring_floor)
+        loops = [f.bus_bandwidth or 0 for trial in own.values() for f in trial.follow_ups if f.partner is None]
+        loop_floor = max(floors.loopback, keeping_up(loops))
+        for name, trial in own.items():
+            for one in trial.follow_ups:
+                if one.partner is None:
+                    yield from made((one.slot,), (name,), one.bus_bandwidth, loop_floor)
+                elif label == job.repeated:
+                    yield from made((one.slot,), (name, job.members[one.partner]), one.bus_bandwidth, ring_floor)
+            figures, least = [rail.bus_bandwidth or 0 for rail in trial.rails], floors.rail * floors.uplink_share
+            floor = least if max(figures, default=0) < least else keeping_up(figures)
+            for rail in trial.rails if tally(readings, ring_floor)[0] < len(readings.bus_bandwidth) or job.repeated else ():
+                nodes = job.members if rail.partner is None else (name, job.members[rail.partner])
+                slot = rail.slot or 0, LONG_TRIES + rail.rail, job.members.index(min(nodes))
+                yield from made(slot, nodes, rail.bus_bandwidth, floor, rail.rail)
 
     @cached_property
-    def results(self) -> list[search.GroupResult]:
-        return [self._result(self.jobs[job]) for job in sorted(self.jobs)]
+    def tries(self) -> list[search.Try]:
+        return [one for job in sorted(self.jobs) for one in self._tries(self.jobs[job])]
 
     @cached_property
-    def results_of(self) -> dict[str, list[search.GroupResult]]:
-        """Each node's results, oldest first."""
-        by_node: dict[str, list[search.GroupResult]] = {}
-        for result in sorted(self.results, key=lambda result: result.round):
-            for name in result.members:
-                by_node.setdefault(name, []).append(result)
+    def tries_of(self) -> dict[str, list[search.Try]]:
+        by_node: dict[str, list[search.Try]] = {}
+        for one in sorted(self.tries, key=lambda one: (one.round, one.slot)):
+            for name in one.members:
+                by_node.setdefault(name, []).append(one)
         return by_node
 
-    def groups(self, round: int, running: set[str]) -> list[search.Group]:
+    def rings_of(self, name: str) -> list[search.Try]:
+        return [one for one in self.tries_of.get(name, ()) if one.is_ring]
+
+    def plans(self, round: int, running: set[str]) -> list[Plan]:
         if not self.subjects:
             return []
         used = {name for name, trials in self.recorded.items() if any(t.round == round for t in trials)}
-        groups = search.plan(self.fleet, self.results, round, used | (running & self.fleet.members.keys()))
-        # One GPU by itself sends nothing through a NIC.
-        return [group for group in groups if len(group.members) > 1 or self.pool.gpus > 1]
+        rings = search.plan(self.fleet, self.tries, round, used | (running & self.fleet.members.keys()))
+        return [
+            self.plan(Purpose.SCREEN if len(nodes) > 1 else Purpose.LOOPBACK, nodes, stress=long)
+            for nodes, long in rings
+            if len(nodes) > 1 or self.pool.gpus > 1  # One GPU by itself sends nothing through a NIC.
+        ]
 
-    def plan(self, group: search.Group) -> Plan:
-        across = self.pool.topology.may_cross(group.members)
+    def plan(self, purpose: Purpose, nodes: tuple[str, ...], *, stress: bool) -> Plan:
+        across = self.pool.topology.may_cross(nodes)
         floors, collectives = self.floors, self.pool.spec.nccl.collectives
         share = floors.uplink_share if across else 1
         return Plan(
-            purpose=group.purpose,
-            nodes=group.members,
+            purpose=purpose,
+            nodes=nodes,
             gpus=self.pool.gpus,
-            ring_floors={
-                c: floors.together(c, across_blocks=across, nodes=len(group.members)) for c in collectives
-            },
+            ring_floors={c: floors.together(c, across_blocks=across, nodes=len(nodes)) for c in collectives},
             node_floor=floors.node,
             loopback_floor=floors.loopback,
             rail_floor=floors.rail,
             screened={rail.index: floors.each_rail * share for rail in self.rails if floors.each_rail},
             rails=separable(self.rails, self.pool.layout, self.pool.gpus),
-            stress=group.stress,
+            stress=stress,
+            blocks={name: self.block(name) for name in nodes},
+            uplink_share=share,
         )

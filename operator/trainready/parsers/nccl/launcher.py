@@ -2,13 +2,13 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import zip_longest
 
 from trainready.api.spec import Collective
-from trainready.api.trial import CollectiveReadings, RailReading, Readings, Trial
+from trainready.api.trial import CollectiveReadings, FollowUp, RailReading, Readings, Trial
 from trainready.facts.nccl import NcclTestRun
 from trainready.findings import one_line
 from trainready.parsers.nccl.log import parse_nccl_log
@@ -18,11 +18,12 @@ from trainready.parsers.network.perftest import parse_perftest
 MAX_LOG_LINES = 5
 MAX_LINE_BYTES = 220
 
-_LINE = re.compile(r"\[(\S+) (\d+)\] (.*)")
+_LINE = re.compile(r"\[(\S+) (\d{1,9})\] (.*)")
 _WORKER = re.compile(r"worker (\S+) hostname=([^\s.]+)\S*(.*)")
 _FLOOR = re.compile(r"floor (\S+) (\d{1,9}(?:\.\d{1,2})?)(?: (\w+))?")
 _EXECUTABLE = re.compile(r"\s*Executable: (\S.*)")
 _TIMED_OUT = 110
+_TRIES_A_SLOT = 10
 _SMALL_SIZE = "small size"
 # A try crawls under this share of its floor, or with no floor under this many GB/s. launcher.sh has the same.
 _CRAWL_OF_THE_FLOOR = 0.25
@@ -40,6 +41,7 @@ _NEVER_STARTED = re.compile(
 class Try:
     first: int
     """The number of its first line."""
+    slot: int = 0
     lines: list[str] = field(default_factory=list)
     status: int | None = None
     small: bool = False
@@ -94,6 +96,7 @@ class LauncherLog:
     last_line: str
     unconditional: frozenset[str] = frozenset()
     """The steps that ran whatever became of the others."""
+    in_slots: frozenset[str] = frozenset()
 
     @classmethod
     def read(cls, log: str) -> "LauncherLog":
@@ -101,7 +104,7 @@ class LauncherLog:
         for position, line in enumerate(log.split("\n"), 1):
             if match := _LINE.search(line.rstrip("\r")):
                 label, number, text = match.groups()
-                attempt = tries[label].setdefault(number, Try(position))
+                attempt = tries[label].setdefault(number, Try(position, int(number) // _TRIES_A_SLOT))
                 if re.fullmatch(r"exit \d{1,3}", text):
                     attempt.status = int(text[5:])
                 elif text == _SMALL_SIZE:
@@ -118,6 +121,7 @@ class LauncherLog:
             },
             floors={m[1]: float(m[2]) for m in floors},
             unconditional=frozenset(m[1] for m in floors if m[3] == "always"),
+            in_slots=frozenset(m[1] for m in floors if m[3] == "slot"),
             problem=next(
                 (line.removeprefix("problem ") for line in header if line.startswith("problem ")), None
             ),
@@ -146,6 +150,22 @@ class LauncherLog:
             if not (explained and attempt.status == _TIMED_OUT and not attempt.small)
         ]
 
+    def without_crashes(self) -> "LauncherLog":
+        """The log of a job that lost a worker, which makes every try with that worker crash."""
+        kept = {label: [one for one in tries if one.status == 0] for label, tries in self.steps.items()}
+        return replace(self, steps={label: tries for label, tries in kept.items() if tries})
+
+    @property
+    def failed(self) -> bool:
+        """Whether one of the steps that always run had a bad try."""
+        found = ((self.readings(label), self.floors[label]) for label in self.unconditional)
+        return any(one and (one.crashes or min(one.bus_bandwidth) < floor) for one, floor in found)
+
+    def by_slot(self, label: str) -> dict[int, float | None]:
+        """A follow-up step's figure in each slot, or None for a crash."""
+        figures = {one.slot: figure for one, figure in self._figures(label, None) if figure is not None}
+        return dict.fromkeys(one.slot for one in self.crashed(label)) | figures
+
     def stuck_in_mpi(self, node: str) -> bool:
         """Whether MPI did not start on this node by itself, though it did on another."""
         stuck = {
@@ -168,19 +188,44 @@ class LauncherLog:
         return f"the launcher printed no result; its log ends: {one_line(self.last_line, 200) or '(empty)'}"
 
 
-def read_rails(launcher_log: LauncherLog) -> Iterable[RailReading]:
+def split_label(label: str) -> tuple[list[str], str]:
+    """The nodes of a pair's step, if it is one, and the step's own label."""
+    kind, nodes, step = [*label.split("/", 2), "", ""][:3]
+    return (nodes.split(","), step) if kind == "pair" else ([], label)
+
+
+def read_rails(launcher_log: LauncherLog) -> Iterable[tuple[str, RailReading]]:
+    """Each rail's reading for the whole job or for a pair, with the label of its step."""
+    writes = {split_label(label)[1]: label for label in launcher_log.steps}
     for label in launcher_log.steps:
-        kind, _, rail = label.partition("/")
-        if kind == "rail" and rail.isdecimal() and (readings := launcher_log.readings(label)):
-            writes = launcher_log.steps.get(f"write/{rail}", ())
-            runs = [run for attempt in writes for run in parse_perftest(attempt.lines)]
+        pair, step = split_label(label)
+        kind, _, rail = step.partition("/")
+        if kind != "rail" or not rail.isdecimal() or label in launcher_log.in_slots:
+            continue
+        if readings := launcher_log.readings(label):
+            written = label.removesuffix(step) + f"write/{rail}" if pair else writes.get(f"write/{rail}", "")
+            runs = [run for one in launcher_log.steps.get(written, ()) for run in parse_perftest(one.lines)]
             gigabits = max((run.best_gbits for run in runs if run.best_gbits), default=None)
-            yield RailReading(
+            yield label, RailReading(
                 rail=int(rail),
                 bus_bandwidth=readings.best or 0.0,
                 write_bandwidth=gigabits and gigabits / 8,
                 tries=readings if label in launcher_log.unconditional else None,
+                slot=launcher_log.steps[label][0].slot if pair else None,
             )
+
+
+def _partner(label: str, node: str, nodes: Sequence[str]) -> int | None:
+    """The position of the node's partner in a pair's step, if it was one of the two."""
+    pair = split_label(label)[0]
+    return next((nodes.index(n) for n in pair if n != node and n in nodes), None) if node in pair else None
+
+
+def _follow_ups(launcher_log: LauncherLog, node: str, nodes: Sequence[str]) -> Iterator[FollowUp]:
+    for label in launcher_log.in_slots:
+        if (partner := _partner(label, node, nodes)) is not None or label == f"loopback/{node}":
+            for slot, figure in launcher_log.by_slot(label).items():
+                yield FollowUp(slot=slot, partner=partner, bus_bandwidth=figure)
 
 
 def read_trials(
@@ -200,7 +245,8 @@ def read_trials(
         return {node: empty.replace(obstructed=launcher_log.stuck_in_mpi(node) or None) for node in nodes}
     main = launcher_log.steps[label]
 
-    shared = blank.replace(problem=None, together=together, rails=tuple(read_rails(launcher_log)))
+    repeated = min((step for pair, step in map(split_label, launcher_log.in_slots) if pair), default=None)
+    shared, rails = blank.replace(problem=None, together=together, repeated=repeated), list(read_rails(launcher_log))
     nccl = parse_nccl_log(line for attempt in main[:2] for line in attempt.lines)
     hostnames = {node: worker.hostname for node, worker in launcher_log.workers.items()}
     hosts = {name.split(".")[0]: host for name, host in nccl.hosts.items()}
@@ -214,7 +260,10 @@ def read_trials(
     for node in nodes:
         host = hosts.get(hostnames.get(node, ""))
         telling = [*errors[:2], *(host.telling if host else ())][:MAX_LOG_LINES]
+        own = ((one, _partner(step, node, nodes)) for step, one in rails)
         trials[node] = shared.replace(
+            rails=tuple(one.replace(partner=at) for one, at in own if one.slot is None or at is not None),
+            follow_ups=tuple(sorted(_follow_ups(launcher_log, node, nodes), key=lambda one: one.slot)),
             alone=launcher_log.readings(f"alone/{node}"),
             loopback=launcher_log.readings(f"loopback/{node}"),
             transport=one_line(host.transport, 40) if host and host.transport else None,

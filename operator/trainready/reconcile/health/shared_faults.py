@@ -15,13 +15,18 @@ from trainready.checks.registry import TESTS
 from trainready.findings import Finding, Reason, Scope, finding
 from trainready.reconcile.health.lifecycle import retest_now
 from trainready.reconcile.health.results import amend
-from trainready.search import is_shared
 
+NODES_FOR_A_SHARED_FAULT = 3
 _NEED_IDLE_GPUS = [name for name, test in TESTS.items() if test.needs_idle_gpus]
 _FIXES = {
     "spec.thresholds": "Check the threshold and its unit (400Gb/s is 50GB/s), then what the nodes share.",
     "spec.template": "Check the template and spec.nccl.env. Then look for what the nodes share.",
 }
+
+
+def is_shared(failing: int, like_nodes: int) -> bool:
+    """Whether so many fail for one reason that the cause cannot be each node's own."""
+    return failing >= NODES_FOR_A_SHARED_FAULT and failing * 2 > like_nodes
 
 
 def passes(report: ReportStatus, source: Stage, reason: Reason) -> bool:

@@ -23,6 +23,8 @@ OF_MEASURED_INSIDE = 0.5
 """A ring reaches at least this much of an all-reduce inside one node, which may use faster algorithms."""
 HEADROOM_THAT_HIDES = 1.4
 """With NICs that could carry this many times a healthy ring, one at half speed may not show in it."""
+OF_MEASURED_UPLINK = 0.85
+"""What oversubscribed uplinks leave to a ring varies with their load."""
 SMALL_RING = 8
 """The floors leave room for the latency of a ring of this many nodes."""
 
@@ -54,6 +56,13 @@ class Floors:
             return floor
         wait = capacity.ring_latency(nodes, self.gpus) - capacity.ring_latency(SMALL_RING, self.gpus)
         return floor / (1 + wait * floor / OF_LINE_RATE)
+
+
+def uplink_share(spec: CheckSpec, measured_percent: int | None) -> float:
+    """The factor for the floor of a ring across blocks: as the spec says, or else as was measured."""
+    if spec.fabric.uplink_percent == 100 and measured_percent:
+        return OF_MEASURED_UPLINK * measured_percent / 100
+    return spec.fabric.uplink_percent / 100
 
 
 def _with_peers(floor: float, readings: Sequence[float]) -> float:

@@ -10,7 +10,7 @@ from trainready.api.trial import Readings, passes
 from trainready.facts.files import Document, FileEvidence
 from trainready.facts.nccl import NcclOutput
 from trainready.findings import Finding, Reason, Scope, Severity, finding
-from trainready.parsers.nccl.launcher import LauncherLog, read_rails
+from trainready.parsers.nccl.launcher import LauncherLog, read_rails, split_label
 from trainready.parsers.nccl.log import parse_nccl_log
 from trainready.parsers.network.perftest import parse_perftest
 from trainready.rules.cited import Citation, Cited, cited, unmeasured
@@ -20,6 +20,7 @@ from trainready.rules.nccl.results import (
     assess_alone,
     failure_of,
     loop_tries,
+    passes_alone,
     rate,
     slow_rails,
     tally,
@@ -54,7 +55,8 @@ class _Log:
 
     def nic(self, node: str, rail: int) -> str | None:
         """The node's NIC on a rail. Only the sender names its own, but like nodes use the same address."""
-        tries, workers = self.launcher_log.steps.get(f"write/{rail}", ()), self.launcher_log.workers
+        steps, workers = self.launcher_log.steps, self.launcher_log.workers
+        tries = [one for label in steps if split_label(label)[1] == f"write/{rail}" for one in steps[label]]
         sent = {run.device for attempt in tries for run in parse_perftest(attempt.lines)}
         places = {place for worker in workers.values() for place, nic in worker.nics.items() if nic in sent}
         return workers[node].nics.get(places.pop()) if len(places) == 1 and node in workers else None
@@ -83,8 +85,9 @@ def _narrowed(log: _Log, found: Finding, ring: str) -> Iterator[Cited]:
     loopbacks = log.of_kind("loopback")
     tallies = loop_tries(loopbacks, max(map(log.floor, loopbacks), default=0))
     failing = [label.partition("/")[2] for label, counts in tallies.items() if not passes(*counts)]
-    measured = {one.rail: one for one in read_rails(log.launcher_log)}
-    rails = slow_rails({rail: one.bus_bandwidth or 0 for rail, one in measured.items()})
+    slowest_last = sorted(read_rails(log.launcher_log), key=lambda entry: -(entry[1].bus_bandwidth or 0))
+    measured = {one.rail: (label, one) for label, one in slowest_last}
+    rails = slow_rails({rail: one.bus_bandwidth or 0 for rail, (_, one) in sorted(measured.items())})
     node = failing[0] if len(failing) == 1 else None
     if node:
         found, cause = found.replace(node=node), f"{node} also fails through its own NICs"
@@ -101,7 +104,7 @@ def _narrowed(log: _Log, found: Finding, ring: str) -> Iterator[Cited]:
         device = log.nic(node, rail) if node else None
         which = f"Rail {rail} ({device})" if device else f"Rail {rail}"
         # Where every job tries a rail, its floor comes from like nodes and does not tell the link's rate.
-        label, reading = f"rail/{rail}", measured[rail]
+        label, reading = measured[rail]
         written = write_clause(reading.write_bandwidth, 0 if reading.tries else log.floor(label))
         message = f"{found.message}. {which} alone reached {rate(busbw)}{written}. {cause}"
         yield cited(found.replace(message=message, rail=rail, device=device), log.seen(label), *evidence)
@@ -136,7 +139,7 @@ def _judge_one(log: _Log, files: FileEvidence) -> Iterator[Cited]:
             message = "The all-reduce inside a node crashed or hung on every node, so it blames none."
             yield unmeasured(message, _ANOTHER_PARTNER, *map(log.seen, alone))
         for label, readings in alone.items():
-            if readings.best and not passes(*tally(readings, log.floor(label))):
+            if readings.best and not passes_alone(readings, log.floor(label)):
                 message = f"The all-reduce inside {label.partition('/')[2]} neither passed nor failed."
                 yield unmeasured(message, "Repeat the test: healthy nodes have dips too.", log.seen(label))
         for label, readings in main.items():

@@ -1,6 +1,6 @@
 """Judging trials: what a node's own NCCL output proves, and what the search's verdicts mean."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from statistics import median
 
 from trainready.api.report import PastRun
@@ -39,38 +39,20 @@ def failure_of(what: str, readings: Readings, floor: float, reason: Reason) -> F
     return finding(reason, message, observed=observed, expected=rate(floor))
 
 
-def passes_loopback(loopbacks: Mapping[str, Readings], floor: float) -> dict[str, bool]:
-    """Which of a job's nodes pass through their own NICs.
-
-    A node that stays far behind its partner, try after try, fails even above the floor.
-    """
-    fastest = max((readings.best or 0 for readings in loopbacks.values()), default=0)
-
-    def keeps_up(readings: Readings) -> bool:
-        return tally(readings, floor)[0] <= 2 or max(readings.bus_bandwidth) >= OF_MEDIAN * fastest
-
-    return {name: passes(*tally(one, floor)) and keeps_up(one) for name, one in loopbacks.items()}
-
-
 def loop_tries(loopbacks: Mapping[str, Readings], floor: float) -> dict[str, tuple[int, int, int]]:
     """Each node's tally. A try that is far behind the job's fastest is slow, even above the floor."""
     fastest = max((readings.best or 0 for readings in loopbacks.values()), default=0)
     return {name: tally(readings, max(floor, OF_MEDIAN * fastest)) for name, readings in loopbacks.items()}
 
 
-def levels(readings: Readings, floor: float, full_floor: float) -> tuple[float | None, float | None]:
-    """The best try, and the best of those under `floor`, as multiples of `full_floor`."""
-    slow = max((figure for figure in readings.bus_bandwidth if figure < floor), default=None)
-    best = readings.best
-    return (best / full_floor if best and full_floor else None), (slow / full_floor if slow else None)
+def keeping_up(figures: Collection[float]) -> float:
+    """The least figure that keeps up with the fast ones. A fixed floor would split those that are near it."""
+    fast = [figure for figure in figures if figure >= OF_MEDIAN * max(figures)]
+    return OF_MEDIAN * median(fast) if fast else 0
 
 
 def slow_rails(figures: Mapping[int, float]) -> dict[int, float]:
-    """The rails that stand out from the fast ones. A fixed floor would split rails that are all near it."""
-    if not figures:
-        return {}
-    fastest = max(figures.values())
-    floor = OF_MEDIAN * median(figure for figure in figures.values() if figure >= OF_MEDIAN * fastest)
+    floor = keeping_up(figures.values())
     return {rail: figure for rail, figure in figures.items() if figure < floor}
 
 
@@ -115,12 +97,18 @@ def assess_transport(
     return Assessment((found,), frozenset(ruled_out | {reason}))
 
 
+def passes_alone(step: Readings, floor: float) -> bool:
+    """Whether the all-reduce inside a node passed. A dip may last several tries, if it then ends."""
+    last = step.bus_bandwidth[-2:]
+    return passes(*tally(step, floor)) or (len(last) == 2 and min(last) >= floor and step.crashes < 2)
+
+
 def assess_alone(steps: Sequence[Readings], floor: float, *, others_ran: bool) -> Assessment:
     """The all-reduce inside one node. A crash is the node's only if the same test ran to its end anywhere.
 
     Dips come in bursts, so a node with a good try fails only if a second job shows the same.
     """
-    if any(passes(*tally(step, floor)) for step in steps):
+    if any(passes_alone(step, floor) for step in steps):
         return Assessment(ruled_out=frozenset({Reason.NODE_BANDWIDTH_LOW}))
     if len(steps) == 1 and tally(steps[0], floor)[0]:
         return Assessment()

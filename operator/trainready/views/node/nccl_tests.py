@@ -1,12 +1,13 @@
 """A node's NCCL trials, each step against the floor that it was judged by."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal
 
 from trainready.api.report import ReportStatus
 from trainready.api.trial import Purpose, Readings, Trial
 from trainready.api.units import Bandwidth
 from trainready.findings import Model
+from trainready.rules.nccl.floors import uplink_share
 from trainready.rules.nccl.results import rate, tally
 from trainready.views.check import CheckView
 from trainready.views.rows import NodeRow
@@ -54,54 +55,62 @@ def with_variables(report: ReportStatus) -> list[Trial]:
     return [trial for trial in report.trials if trial.purpose is not Purpose.WITHOUT_VARIABLES]
 
 
-def _uplink_share(check: CheckView, trial: Trial, others: Mapping[str, NodeRow]) -> float:
-    blocks = {others[name].block if name in others else None for name in trial.members}
-    return check.spec.fabric.uplink_percent / 100 if len(blocks) > 1 or None in blocks else 1
-
-
-def _floor(
-    check: CheckView, report: ReportStatus, trial: Trial, others: Mapping[str, NodeRow]
-) -> float | None:
-    """A ring's floor, scaled from that of the report's best ring. Across blocks it may be lower."""
-    stored, best = report.measurements.expected_bus_bandwidth, report.measurements.bus_bandwidth
-    judged = next((t for t in with_variables(report) if t.together and t.together[0].best == best), None)
-    if stored is None or judged is None or not trial.together or trial.purpose is Purpose.FLEET_WIDE:
-        return None
-    return stored / _uplink_share(check, judged, others) * _uplink_share(check, trial, others)
+_Step = tuple[Purpose, tuple[str, ...], str, Readings, float | None]
 
 
 def _steps(
-    check: CheckView, report: ReportStatus, trial: Trial, others: Mapping[str, NodeRow]
-) -> Iterator[tuple[str, Readings, float | None]]:
-    """Each step's name, readings and floor."""
+    check: CheckView, name: str, report: ReportStatus, trial: Trial, others: Mapping[str, NodeRow]
+) -> Iterator[_Step]:
+    """Each step's purpose, nodes, name, readings and floor."""
     figures, first = report.measurements, check.spec.nccl.collectives[0]
-    for step in trial.together:
-        floor = _floor(check, report, trial, others) if step.collective == first else None
-        yield step.collective.value, step, floor
-    if tried := [(rail.tries, rail.rail) for rail in trial.rails if rail.tries]:
-        tries, slowest = min(tried, key=lambda entry: entry[0].best or 0)
-        floor = figures.expected_rail_bus_bandwidth
-        yield f"Rail {slowest}", tries, floor and floor * _uplink_share(check, trial, others)
+
+    def share(nodes: Sequence[str]) -> float:
+        blocks = {others[node].block if node in others else None for node in nodes}
+        return uplink_share(check.spec, figures.uplink_percent) if len(blocks) > 1 or None in blocks else 1
+
+    # The report has the floor of its best ring. Across blocks a floor may be lower.
+    rings = (ring for one in with_variables(report) for ring in one.rings(name))
+    best = next((nodes for figure, nodes in rings if figure == figures.bus_bandwidth), None)
+    known = figures.expected_bus_bandwidth if trial.purpose is not Purpose.FLEET_WIDE else None
+    ring_floor = known / share(best) if known and best else None
+
+    def floor(step: str, nodes: Sequence[str]) -> float | None:
+        inside = figures.expected_rail_bus_bandwidth if step.startswith("Rail") else None
+        inside = ring_floor if step == first else inside
+        return inside and inside * share(nodes)
+
+    steps: list[tuple[str, Readings]] = [(step.collective.value, step) for step in trial.together]
+    if tried := [(f"Rail {rail.rail}", rail.tries) for rail in trial.rails if rail.tries]:
+        steps.append(min(tried, key=lambda entry: entry[1].best or 0))
+    for step, readings in steps:
+        yield trial.purpose, trial.members, step, readings, floor(step, trial.members)
+    step = (trial.repeated or "").removeprefix("together/").replace("rail/", "Rail ")
+    for partner in dict.fromkeys(one.partner for one in trial.follow_ups if one.partner is not None):
+        own = [one.bus_bandwidth for one in trial.follow_ups if one.partner == partner]
+        readings = Readings(bus_bandwidth=tuple(filter(None, own)), crashes=own.count(None))
+        pair = name, trial.members[partner]
+        yield Purpose.PAIR, pair, step, readings, floor(step, pair)
     if trial.together:
         return
     if trial.alone and trial.purpose is Purpose.WITHOUT_VARIABLES:
-        yield "NVLink", trial.alone, figures.expected_node_bus_bandwidth
+        yield trial.purpose, trial.members, "NVLink", trial.alone, figures.expected_node_bus_bandwidth
     if trial.loopback:
-        yield "Loopback", trial.loopback, figures.expected_loopback_bus_bandwidth
+        yield trial.purpose, trial.members, "Loopback", trial.loopback, figures.expected_loopback_bus_bandwidth
 
 
 def trial_steps(
     check: CheckView, name: str, report: ReportStatus, others: Mapping[str, NodeRow]
 ) -> Iterator[TrialStep]:
     for trial in report.trials:
-        for step, readings, floor in list(_steps(check, report, trial, others)) or [("", Readings(), None)]:
+        void: _Step = trial.purpose, trial.members, "", Readings(), None
+        for purpose, members, step, readings, floor in list(_steps(check, name, report, trial, others)) or [void]:
             good, slow, crashes = tally(readings, floor or 0)
             yield TrialStep(
                 job=trial.job,
                 round=trial.round,
-                purpose=trial.purpose,
-                members=trial.members,
-                partners=tuple(member for member in trial.members if member != name),
+                purpose=purpose,
+                members=members,
+                partners=tuple(member for member in members if member != name),
                 step=step,
                 readings=Readings(bus_bandwidth=readings.bus_bandwidth, crashes=readings.crashes),
                 floor=floor,

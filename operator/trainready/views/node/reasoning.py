@@ -65,6 +65,17 @@ def _rails(first: NodeFinding, report: ReportStatus) -> Iterator[str]:
         )
 
 
+def _odds(first: NodeFinding) -> Iterator[str]:
+    if first.odds is None or first.shared:
+        return
+    if first.odds < 3:
+        yield f"Another explanation fits the NCCL tests about as well: {first.next_best}."
+    else:
+        times = "at least a million" if first.odds >= 10**6 else f"about {first.odds:,}"
+        what = "the likeliest cause" if first.ambiguous else "this cause"
+        yield f"The NCCL tests make {what} {times} times as likely as the next best explanation, {first.next_best}."
+
+
 def _without_failure(row: NodeRow, report: ReportStatus) -> Iterator[str]:
     life = report.life
     if outlived := next((found for found in report.findings if found.outlived), None):
@@ -154,6 +165,7 @@ def reasoning(
         yield f"The {first.stage} test found it."
     yield from _settings(first, report)
     yield from _rails(first, report)
+    yield from _odds(first)
     if report.backoff.failures > 1:
         yield f"It has not passed in {report.backoff.failures} runs in a row."
     if report.backoff.relapses:

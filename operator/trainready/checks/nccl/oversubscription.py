@@ -1,0 +1,32 @@
+"""Oversubscription, which shows as the same shortfall in every block's uplink."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from statistics import median, median_low
+
+from trainready.api.report import ReportStatus
+from trainready.topology.domains import Topology
+
+MOST_BLOCKS = 0.75
+
+
+def measured_percent(rings: Iterable[tuple[float, tuple[str, ...]]], topology: Topology, floor: float) -> int | None:
+    """What rings across blocks reach, as a share of those inside. None if too few blocks were tried to tell."""
+    inside, across, paths = defaultdict(list), defaultdict(list), []
+    for figure, nodes in rings:
+        blocks = set(filter(None, map(topology.block, nodes)))
+        paths += [blocks] if len(blocks) > 1 else []
+        for block in blocks:
+            (across if len(blocks) > 1 else inside)[block].append(figure)
+    # One block that is part of every path would explain them all by itself.
+    if not paths or set.intersection(*paths):
+        return None
+    slow = [b for b, figures in across.items() if max(figures) < floor <= max(inside[b], default=0)]
+    if len(slow) <= MOST_BLOCKS * len(across):
+        return 100 if any(max(figures) >= floor for figures in across.values()) else None
+    return max(1, round(100 * median(median(across[b]) / max(inside[b]) for b in slow)))
+
+
+def remembered_percent(reports: Iterable[ReportStatus]) -> int:
+    known = [r.measurements.uplink_percent or 100 for r in reports if r.measurements.bus_bandwidth]
+    return median_low(known or [100])

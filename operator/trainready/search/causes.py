@@ -1,0 +1,120 @@
+"""The likelihood: each cause that could explain some bad tries, and how improbable it is.
+
+A cause's cost is minus the logarithm of its probability, given all the tries that went through its part.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from math import comb, log
+from statistics import median
+
+from trainready.search.model import Candidates, Kind, Part, Try
+
+FAULTY = {Kind.NODE: 1e-2, Kind.LEAF: 1e-3, Kind.UPLINK: 1e-3, Kind.SPINE: 1e-4, Kind.FLEET: 1e-4}
+"""The chance that a part is at fault, before any try."""
+AT_TIMES = 0.3
+"""The share of faults that come and go."""
+ESCAPES = 0.02
+"""The chance of a good try through a part that is failing."""
+UNSEEN = 0.1
+"""The share of faults that loopbacks do not show, and likewise single rails."""
+DIP, DIP_GOES_ON = 0.004, 0.5
+"""The chance that a healthy node spoils a try, and that it then slows its next try as well."""
+NOISE = 0.92
+"""A bad ring above this share of the usual good one may be noise around a floor that all barely meet."""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Cause:
+    part: Part
+    cost: float
+    explains: tuple[Try, ...]
+    steady: bool = False
+    rail: int | None = None
+
+
+def by_part(fleet: Candidates, tries: Iterable[Try]) -> dict[Part, list[Try]]:
+    """The tries that went through each part, in the order in which each job ran them."""
+    through = defaultdict(list)
+    for one in sorted(tries, key=lambda one: (one.job, one.slot)):
+        names = [name for name in one.members if name in fleet.members]
+        blocks = dict.fromkeys(filter(None, (fleet.members[name].block for name in names)))
+        parts = [Part(Kind.FLEET), *(Part(Kind.NODE, n) for n in names), *(Part(Kind.LEAF, b) for b in blocks)]
+        if one.crosses:
+            parts += [Part(Kind.SPINE), *(Part(Kind.UPLINK, block) for block in blocks)]
+        for part in parts:
+            through[part].append(one)
+    return through
+
+
+def at_any_rate(bad: int, total: int) -> float:
+    """The cost of one sequence of outcomes, if every rate of failure is as likely as any other."""
+    return log((total + 1) * comb(total, bad))
+
+
+def _bad(tries: Iterable[Try]) -> tuple[Try, ...]:
+    return tuple(one for one in tries if not one.good)
+
+
+def _reaches(tries: Sequence[Try]) -> Iterator[tuple[int | None, float, list[Try]]]:
+    """The forms that a part's fault may take: one rail or all, with the cost and the tries of each."""
+    cost, shown = 0.0, set(tries)
+    loopbacks, on_rails = [t for t in tries if len(t.members) == 1], [t for t in tries if t.rail is not None]
+    for kind in (loopbacks, on_rails):
+        if kind and not _bad(kind):
+            cost, shown = cost - log(UNSEEN), shown.difference(kind)
+    yield None, cost, [one for one in tries if one in shown]
+    rails, failed = {one.rail for one in on_rails}, {one.rail or 0 for one in _bad(on_rails)}
+    for rail in sorted(failed) if len(_bad(on_rails)) < len(on_rails) else ():
+        yield rail, cost + log(len(rails)), [t for t in tries if t in shown and t.rail in (None, rail)]
+
+
+def _in_bursts(tries: Sequence[Try]) -> tuple[float, tuple[Try, ...]]:
+    """The cost of a fault that hits whole slots, at a rate of its own in each job, and what it explains."""
+    cost, explained = 0.0, list[Try]()
+    for _, of_job in groupby(tries, key=lambda one: one.job):
+        slots = [list(slot) for _, slot in groupby(of_job, key=lambda one: one.slot)]
+        hit = [slot for slot in slots if len(_bad(slot)) * 2 >= len(slot)]
+        cost += at_any_rate(len(hit), len(slots)) - log(ESCAPES) * sum(t.good for s in hit for t in s)
+        explained += _bad(one for slot in hit for one in slot)
+    return cost, tuple(explained)
+
+
+def _faults(fleet: Candidates, part: Part, tries: Sequence[Try]) -> Iterator[Cause]:
+    own = part.kind is Kind.NODE
+    if own and fleet.members[part.name].faulty:
+        yield Cause(part, 0, _bad(tries), steady=True)
+        return
+    if part.kind not in (Kind.UPLINK, Kind.SPINE):
+        tries = [one for one in tries if not (one.good and one.lenient)]
+    at_times = -log(AT_TIMES * (fleet.members[part.name].odds if own else 1))
+    for rail, cost, seen in _reaches(tries):
+        cost, bad = cost - log(FAULTY[part.kind]), _bad(seen)
+        yield Cause(part, cost - log(1 - AT_TIMES) - log(ESCAPES) * (len(seen) - len(bad)), bad, True, rail)
+        bursts, explained = _in_bursts(seen)
+        yield Cause(part, cost + at_times + bursts, explained, rail=rail)
+        if not own:  # Colliding flows, for one, hit each try by itself.
+            yield Cause(part, cost + at_times + at_any_rate(len(bad), len(seen)), bad, rail=rail)
+
+
+def _dip(tries: Sequence[Try]) -> Cause:
+    cost = -log(min(0.5, DIP * min(len(one.members) for one in tries))) - log(DIP_GOES_ON) * (len(tries) - 1)
+    return Cause(Part(Kind.DIP), cost, tuple(tries))
+
+
+def causes(fleet: Candidates, through: dict[Part, list[Try]]) -> Iterator[Cause]:
+    everything = through.get(Part(Kind.FLEET), [])
+    yield from (_dip([one]) for one in _bad(everything))
+    if levels := [one.figure / one.floor for one in everything if one.good and one.is_ring and one.floor]:
+        least = NOISE * median(levels)
+        near = tuple(one for one in _bad(everything) if one.is_ring and one.figure > least * one.floor)
+        yield Cause(Part(Kind.DIP), -log(FAULTY[Kind.NODE]), near)
+    for part, tries in through.items():
+        if _bad(tries):
+            yield from _faults(fleet, part, tries)
+        runs = groupby(tries, key=lambda one: (one.job, 0 < one.figure < one.floor))
+        for (_, slow), run in runs if part.kind is Kind.NODE else ():
+            if slow and len(burst := list(run)) > 1:
+                yield _dip(burst)
