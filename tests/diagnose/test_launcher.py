@@ -1,7 +1,5 @@
 """The log of a test that was repeated by hand."""
 
-from itertools import product
-
 import pytest
 
 from tests.diagnose.outputs import diagnose, said
@@ -9,7 +7,7 @@ from tests.reconcile.pod_output import launcher_output
 from tests.search.launcher import table
 from trainready.api.spec import CheckSpec, Collective
 from trainready.api.status import Stage
-from trainready.api.trial import Purpose, Trial, passes
+from trainready.api.trial import Purpose, Trial
 from trainready.checks.nccl.job import mpi_job
 from trainready.checks.nccl.steps import Plan
 from trainready.checks.registry import TESTS
@@ -19,7 +17,6 @@ from trainready.facts.network.layout import Rail
 from trainready.parsers.nccl.launcher import LauncherLog, read_trials
 from trainready.rules.nccl.floors import Floors
 from trainready.rules.pipeline import TrialEvidence, evaluate
-from trainready.search import GroupResult
 
 RAILS = [Rail(n, f"0000:1{n}:00.0", f"mlx5_{n}", 400, 400, n, "PIX", 0) for n in range(8)]
 
@@ -49,6 +46,10 @@ def slow_nic(node):
 def test_a_slow_nic_is_named_and_its_loopback_is_not_taken_for_nvlink(node, prefix):
     text = "".join(f"{prefix}{line}\r\n" for line in log(slow_nic(node)).splitlines())
     assert failures(text) == [("BusBandwidthLow", "Node", node, 5)]
+
+
+def test_the_log_of_a_whole_group_names_the_node_and_its_rail():
+    assert failures(log(slow_nic("c"), nodes=tuple("abcdef"))) == [("BusBandwidthLow", "Node", "c", 5)]
 
 
 def test_a_rail_that_is_slow_at_both_ends_blames_no_node():
@@ -119,6 +120,7 @@ def test_an_mpirun_that_reached_nobody_is_quoted():
         ([150], []),
         ([150, 150, 470], []),
         ([150, None, 470], []),
+        ([150, 150, 150, 470, 470], []),
         ([150, 150, 150], ["NodeBandwidthLow"]),
         ([None, 470, None], []),
         ([None, None], []),
@@ -133,16 +135,11 @@ def test_the_operator_and_diagnose_judge_the_same_tries_alike(tries, reasons):
     assert [f.reason for f in assessment.findings] == [found[0] for found in failures(text)] == reasons
 
 
-def test_the_search_passes_the_tries_that_the_rules_pass():
-    for tally in product(range(3), repeat=3):
-        assert GroupResult(1, Purpose.PAIR, ("a", "b"), *tally).passed == passes(*tally)
-
-
 @pytest.mark.parametrize(("gbits", "slow"), [(196, True), (359, True), (361, False), (392, False)])
 def test_ib_write_bw_is_judged_alike_in_a_launchers_log_and_by_itself(gbits, slow):
     output = ["RDMA_Write BW Test", "#bytes #iterations BW peak[Gb/sec] BW average[Gb/sec] MsgRate[Mpps]"]
     output.append(f"1048576 70000 0.00 {gbits} 0.046")
     assert said(diagnose("\n".join(output), link_gbps=400)) == ["RDMABandwidthLow"] * slow
-    written = "".join(f"\n[write/5 1] {line}" for line in (*output, "exit 0"))
+    written = "".join(f"\n[pair/a,b/write/5 31] {line}" for line in (*output, "exit 0"))
     message = diagnose(log(slow_nic("a")) + written).cause.finding.message
     assert f"ib_write_bw {gbits}Gb/s" in message and ("RDMABandwidthLow" in message) == slow

@@ -5,7 +5,7 @@ the log for the steps that the manifest lists. Every probe finds a sound node, s
 """
 
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import NamedTuple
 
@@ -42,12 +42,12 @@ class Outcome:
 
     @property
     def rounds(self):
-        return len({job.round for job in self.jobs})
+        return len({job.round for job in self.ran})
 
     @property
     def tests(self):
         """One for each node in each job."""
-        return sum(len(job.members) for job in self.jobs)
+        return sum(len(job.members) for job in self.ran)
 
     @property
     def named(self):
@@ -68,9 +68,10 @@ class WorldCluster(FakeCluster):
     """Its check is suspended, so that it runs only on request, and no taint budget hides a wrong taint."""
 
     def __init__(self, world, group_size=8, **spec):
-        self.world, self.jobs = world, []
+        self.world, self.ran = world, []
         spec |= {"suspend": True, "nccl": {"groupSize": group_size}, "remediation": {"maxTainted": "100%"}}
         super().__init__(len(world.names), **spec)
+        self.fleet["neighbors"] = world.neighbors
         # The operator draws its groups by the run's ID, which depends on the time.
         self.now += timedelta(seconds=random.Random(world.seed).randrange(10**6))
         for name in world.names:
@@ -78,13 +79,19 @@ class WorldCluster(FakeCluster):
 
     def _output(self, task, manifest):
         if not task.is_job:
-            if task.stage not in _PROBES:
-                _PROBES[task.stage] = super()._output(task, manifest)
-            return _PROBES[task.stage]
+            return self._probe(task, manifest)
         self.world.begin_job()
         launcher = Launcher.of(manifest, self.world.measure)
-        self.jobs.append(Job(task.round, task.purpose, task.nodes, launcher.clock))
+        self.ran.append(Job(task.round, task.purpose, task.nodes, launcher.clock))
         return launcher.log()
+
+    def _probe(self, task, manifest):
+        """What the first node's probe printed, with this node's own switches."""
+        key = task.stage, self.world.neighbors
+        if key not in _PROBES:
+            first = replace(task, nodes=(self.world.names[0],))
+            _PROBES[key] = super()._output(first, manifest)
+        return _PROBES[key]
 
     def apply(self, action):
         """Skips a report's slow trip through JSON, which tests/reconcile shows to lose nothing."""
@@ -95,11 +102,11 @@ class WorldCluster(FakeCluster):
 
     def run(self, nodes=()):
         """One requested run, of these nodes or of all."""
-        self.jobs = []
+        self.ran = []
         self.run_again(*sorted(nodes))
         failures = {name: [f for f in report.findings if f.fails] for name, report in self.reports.items()}
         return Outcome(
-            self.jobs,
+            self.ran,
             {name: found for name, found in failures.items() if found},
             {name for name, report in self.reports.items() if report.verdict is Verdict.HEALTHY},
             self.taints().keys() | self.taints(KEYS.impaired).keys(),

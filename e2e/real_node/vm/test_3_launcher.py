@@ -17,6 +17,7 @@ from trainready.checks.registry import TESTS
 from trainready.checks.task import OperatorSettings, Task
 from trainready.checks.template import cut_down
 from trainready.facts.network.layout import Rail
+from trainready.parsers.nccl.launcher import LauncherLog
 from trainready.parsers.network.perftest import parse_perftest
 
 NAME = "pair"
@@ -36,7 +37,7 @@ def pair_job():
     spec = CheckSpec.model_validate({"nccl": {"image": TESTS_IMAGE}})
     rail = Rail(0, NICS[0], "rxe0", None, None, gpu=0, distance="PIX", numa_node=0)
     # The stand-in stays under this floor, which makes the launcher go on to the rail and to ib_write_bw.
-    plan = Plan(Purpose.PAIR, MEMBERS, 1, {Collective.ALL_REDUCE: 200}, rails=[rail])
+    plan = Plan(Purpose.PAIR, MEMBERS, 1, {Collective.ALL_REDUCE: 200}, rail_floor=200, rails=[rail])
     body = mpi_job(OperatorSettings(), TASK, spec, cut_down(job, ()), plan)
 
     body["metadata"] = {"name": NAME}
@@ -50,7 +51,7 @@ def pair_job():
                 variable["valueFrom"]["fieldRef"]["fieldPath"] = index
             if variable["name"] == "TRAINREADY_STEPS":
                 # The second member's end of the rail is the other NIC, so that the data crosses a link.
-                variable["value"] = variable["value"].replace(f"1/0/{NICS[0]}", f"1/0/{NICS[1]}")
+                variable["value"] = variable["value"].replace(f"all/0/{NICS[0]}", f"0/0/{NICS[0]},1/0/{NICS[1]}")
     return body
 
 
@@ -71,13 +72,13 @@ def test_the_launcher_reaches_both_workers_and_moves_rdma_traffic(cluster, guest
         worker = f"{NAME}-worker-{member}"
         assert f"worker {member} hostname={worker} interface=eth0 {NICS[0]}=rxe0 {NICS[1]}=rxe1" in log
         assert re.search(rf"^\[together/AllReduce 1\] {worker}:\d+:.* via NET/", log, re.MULTILINE)
-    trial = read_launcher_log(TASK, log, gpus=1)["1"]
+    trial = read_launcher_log(TASK, LauncherLog.read(log), gpus=1)["1"]
     assert trial.problem is None
     assert [(step.bus_bandwidth, step.crashes) for step in trial.together] == [((100, 100, 100), 0)]
     assert (trial.transport, trial.gdr) == ("IB", True)
 
-    assert "[write/0 1] exit 0" in log
-    (written,) = parse_perftest(re.findall(r"^\[write/0 1\] (.*)", log, re.MULTILINE))
+    assert "[pair/0,1/write/0 31] exit 0" in log
+    (written,) = parse_perftest(re.findall(r"^\[pair/0,1/write/0 31\] (.*)", log, re.MULTILINE))
     assert written.device == "rxe1"
     assert [(rail.rail, rail.bus_bandwidth) for rail in trial.rails] == [(0, 100)]
     sent, received = (int(now) - then for now, then in zip(guest(COUNT).split(), before, strict=True))

@@ -21,7 +21,7 @@ from trainready.reconcile.migration import migrated, migrated_status
 from trainready.reconcile.remediation.quarantine import holds_on
 from trainready.reconcile.remediation.taints import hands_off_patch, parting_patch, upkeep_patches
 from trainready.reconcile.run.closing import close_run
-from trainready.reconcile.run.collect import collect, enrolled
+from trainready.reconcile.run.collect import collect, cut_short, enrolled
 from trainready.reconcile.run.for_job import taken_in
 from trainready.reconcile.run.start import Started, start_tasks
 from trainready.reconcile.schedule import NEVER, next_run, takes_part
@@ -114,9 +114,9 @@ def _hold_and_test(spec: CheckSpec, state: State, now: datetime) -> Decision:
 
 def _run_tests(spec: CheckSpec, state: State, now: datetime) -> Decision:
     run = state.check.status.run
-    if yielding := _yielding(state):
-        return Decision([yielding], now, state.review_at, state.backlog, state.deadlines)
-    gathered = collect(spec, state, now)
+    gathered = cut_short(spec, state, _yielding(state), now)
+    if not (gathered.deletes or gathered.reads):
+        gathered = collect(spec, state, now)
     if gathered.deletes or gathered.reads:
         records: list[Action] = [*save_reports(state, gathered.reports), *gathered.reads]
         return Decision([records, gathered.deletes], now, state.review_at, state.backlog, gathered.deadlines)
@@ -138,7 +138,7 @@ def _run_tests(spec: CheckSpec, state: State, now: datetime) -> Decision:
 
 
 def _yielding(state: State) -> list[Delete]:
-    """Unfinished tests on nodes that a job waits for. They leave no record, and so use up no attempt."""
+    """Unfinished tests on nodes that a job waits for."""
     return [
         Delete(live.task)
         for live in (state.live.values() if state.wanted else ())

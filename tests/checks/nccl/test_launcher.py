@@ -18,8 +18,9 @@ from pathlib import Path
 
 import pytest
 
-from trainready.api.trial import Readings
-from trainready.parsers.nccl.launcher import LauncherLog
+from trainready.api.trial import Purpose, Readings, Trial
+from trainready.checks.nccl.steps import Plan, slots
+from trainready.parsers.nccl.launcher import LauncherLog, read_trials
 from trainready.parsers.nccl.log import parse_nccl_log
 from trainready.parsers.nccl.text_output import parse_nccl_tests
 from trainready.parsers.network.perftest import parse_perftest
@@ -243,6 +244,7 @@ def test_user_options_stay_words_and_reach_every_rank(job: Job, places: str) -> 
     [
         pytest.param("300", "1 3", [0], id="a try at the floor is not repeated"),
         pytest.param("299,400,400", "1 3", [0, 0, 0], id="a slow try is repeated to the most"),
+        pytest.param("299,299,400,400", "1 8", [0] * 4, id="two good tries in a row end the step"),
         pytest.param("400,400", "2 3", [0, 0], id="the least is always tried"),
         pytest.param("crash,400,400", "1 3", [3, 0, 0], id="one crash is repeated"),
         pytest.param("crash,crash", "1 8", [3, 3], id="two crashes end the step"),
@@ -274,31 +276,28 @@ def slow(*values: object, id: str) -> object:
 
 
 @pytest.mark.parametrize(
-    ("busbw", "sizes", "figures", "crashes", "rails"),
+    ("busbw", "sizes", "figures", "crashes"),
     [
-        pytest.param("hang,1.10,1.20", "LSS", (1.1, 1.2), 0, True, id="a crawl that prints no row in time"),
-        slow("4.03-then-hang,3.90", "LS", (4.03, 3.9), 0, True, id="a crawl that prints one"),
-        slow("370.00-then-hang,400", "LL", (400.5,), 1, False, id="a hang after a good row"),
-        slow("hang,150,400", "LSL", (400.5,), 1, False, id="a small size that runs well is no reading"),
-        slow("hang,hang", "LS", (), 2, False, id="a hang at any size"),
-        slow("30,200,400", "LSL", (30.5, 400.5), 0, True, id="a crawl that ends"),
-        slow("mute", "L", (), 0, False, id="MPI does not start"),
+        pytest.param("hang,1.10,1.20", "LSS", (1.1, 1.2), 0, id="a crawl that prints no row in time"),
+        slow("4.03-then-hang,3.90", "LS", (4.03, 3.9), 0, id="a crawl that prints one"),
+        slow("370.00-then-hang,400", "LL", (400.5,), 1, id="a hang after a good row"),
+        slow("hang,150,400", "LSL", (400.5,), 1, id="a small size that runs well is no reading"),
+        slow("hang,hang", "LS", (), 2, id="a hang at any size"),
+        slow("30,200,400", "LSL", (30.5, 400.5), 0, id="a crawl that ends"),
+        slow("mute", "L", (), 0, id="MPI does not start"),
     ],
 )
 def test_a_crawl_is_told_from_a_hang(
-    job: Job, busbw: str, sizes: str, figures: tuple[float, ...], crashes: int, rails: bool
+    job: Job, busbw: str, sizes: str, figures: tuple[float, ...], crashes: int
 ) -> None:
-    steps = step(places="gpu-a", busbw=busbw, tries="1 2"), step("rail", "slow", "gpu-b")
-    outcome = job.run(*steps, TRAINREADY_GPUS="1", TRAINREADY_STEP_TIMEOUT="3")
+    outcome = job.run(
+        step(places="gpu-a", busbw=busbw, tries="1 2"), TRAINREADY_GPUS="1", TRAINREADY_STEP_TIMEOUT="3"
+    )
 
     asked = Counter(" ".join(rank.arguments[:4]) for rank in outcome.ranks if rank.node == "gpu-a")
     assert asked == Counter({"L": "-b 2G -e 8G", "S": "-b 256M -e 256M"}[size] for size in sizes)
     readings = LauncherLog.read(outcome.log).readings("ring") or Readings()
-    assert (readings.bus_bandwidth, readings.crashes, bool(outcome.exits("rail"))) == (
-        figures,
-        crashes,
-        rails,
-    )
+    assert (readings.bus_bandwidth, readings.crashes) == (figures, crashes)
 
 
 def with_interfaces(job: Job, *names: str) -> None:
@@ -355,21 +354,82 @@ def test_real_ranks_start_mpi_and_meet_with_these_settings(job: Job) -> None:
     assert "component ob1 selected" in said and "btl: tcp: attempting to connect()" in said
 
 
-@pytest.mark.parametrize(
-    ("ring", "ran"), [("400", set()), ("100", {"loop-a", "loop-b", "rail"}), ("crash", {"loop-a", "loop-b"})]
-)
-def test_conditional_steps(job: Job, ring: str, ran: set[str]) -> None:
-    outcome = job.run(
-        step("alone-a", "each", "gpu-a"),
-        step("alone-b", "each", "gpu-b", busbw="100", tries="1 1"),
-        step(busbw=ring, tries="1 1"),
-        step("loop-a", "failed", "gpu-a"),
-        step("loop-b", "failed", "gpu-b"),
-        step("rail", "slow", RAIL),
-    )
-    ended = re.findall(r"^\[(\S+) 1\] exit", outcome.log, re.MULTILINE)
-    assert (set(ended[:2]), ended[2], set(ended[3:])) == ({"alone-a", "alone-b"}, "ring", ran)
-    assert all(outcome.exits(label) == [0] for label in ("alone-a", "alone-b", *ran))
+NODES = ("gpu-a", "gpu-b", "gpu-c", "gpu-d")
+BY_NODE = """#!/bin/sh
+# Each rank notes its host, and rank 0 reports by the hosts that took part.
+root=${0%/tests/*} PATH=/usr/bin:/bin job=$OMPI_MCA_ess_base_jobid
+echo "$STAND_IN_HOST" >>"$root/job-$job"
+[ "$OMPI_COMM_WORLD_RANK" = 0 ] || exit 0
+until [ "$(wc -l <"$root/job-$job")" -ge "$OMPI_COMM_WORLD_SIZE" ]; do sleep 0.01; done
+if [ "$OMPI_COMM_WORLD_SIZE" -lt 4 ] && [ "$STAND_IN_STEP" = together/AllReduce ]; then
+    echo >>"$root/pairs"
+    until [ $(($(wc -l <"$root/pairs") % 2)) = 0 ]; do sleep 0.01; done
+fi
+busbw=400
+case $STAND_IN_STEP in rail/0) ;; *) ! grep -q worker-1 "$root/job-$job" || busbw=$STAND_IN_TRIES ;; esac
+rm "$root/job-$job"
+echo "# nThread 1 nGpus 1 minBytes 2147483648 maxBytes 8589934592"
+[ "$busbw" != crash ] || { echo "host: Test NCCL failure common.cu:1 'unhandled system error'" && exit 3; }
+echo "   8589934592  2147483648  float    sum    -1  900.0   5.00  0.10      0  900.0   5.00  $busbw.00      0"
+echo "# Avg bus bandwidth    : 20"
+"""
+
+
+def follow_up(job: Job, busbw: str, **env: str) -> Outcome:
+    """A job of four nodes, in which gpu-c makes every step but rail 0 end as `busbw` says.
+
+    A pair goes on only once the other pair of its slot has started, so pairs that ran in turn would hang.
+    """
+    host = job.root / "hosts/job-worker-3.job.svc"
+    host.mkdir()
+    (host / "worker").write_text(f"node=gpu-d hostname=job-worker-3 {PCI}=mlx5_3\n")
+    (job.root / "hostfile").write_text("".join(f"job-worker-{n}.job.svc slots=1\n" for n in range(4)))
+    (job.root / "tests/all_reduce_perf").write_text(BY_NODE)
+    plan = Plan(Purpose.SCREEN, NODES, 8, blocks=dict(zip(NODES, "xyxy", strict=True)), uplink_share=0.5)
+    lines = [step("together/AllReduce", busbw=busbw, floor="150"), step("loopback", "single", busbw=busbw)]
+    for rail in range(2):
+        lines.append(step(f"rail/{rail}", "slow", f"all/{rail}/{PCI}", busbw=busbw, tries="1 1"))
+        lines.append(f"write/{rail} slow ib_write_bw 1048576 0 1 1 all/{rail}/{PCI}")
+    env |= {"TRAINREADY_NODES": " ".join(NODES), "TRAINREADY_SLOTS": "\n".join(slots(plan))}
+    return job.run(*lines, TRAINREADY_GPUS="1", **env)
+
+
+def trials_of(outcome: Outcome) -> dict[str, Trial]:
+    blank = Trial(job="job", round=1, purpose=Purpose.SCREEN, members=NODES)
+    return read_trials(LauncherLog.read(outcome.log), blank, NODES)
+
+
+def test_a_job_that_passes_runs_no_slot(job: Job) -> None:
+    assert list(LauncherLog.read(follow_up(job, "400").log).steps) == ["together/AllReduce"]
+
+
+def test_a_ring_with_a_lowered_floor_is_followed_by_pairs_with_the_full_one(job: Job) -> None:
+    outcome = follow_up(job, "400", TRAINREADY_LEAST_SLOTS="1")
+    floors = {label: floor for label, floor in LauncherLog.read(outcome.log).floors.items() if "pair/" in label}
+    assert floors == {f"pair/{pair}/together/AllReduce": 300 for pair in ("gpu-a,gpu-c", "gpu-b,gpu-d")}
+
+
+@pytest.mark.exhaustive
+def test_a_slow_ring_goes_on_in_groups_side_by_side_until_six_slots_have_failed(job: Job) -> None:
+    outcome = follow_up(job, "100")
+    trials = trials_of(outcome)
+
+    assert [(one.slot, one.bus_bandwidth) for one in trials["gpu-c"].follow_ups] == [(n, 100) for n in range(1, 7)]
+    assert {one.partner for one in trials["gpu-c"].follow_ups} == {None, 0, 1, 3}
+    for name in ("gpu-a", "gpu-b", "gpu-d"):
+        assert [one.bus_bandwidth for one in trials[name].follow_ups] == [
+            100 if one.partner == 2 else 400 for one in trials[name].follow_ups
+        ]
+    rails = [(one.rail, one.slot, one.bus_bandwidth, bool(one.write_bandwidth)) for one in trials["gpu-c"].rails]
+    assert rails == [(0, 3, 400, False), (1, 3, 100, True)] and not trials["gpu-b"].rails
+    assert outcome.log.endswith("[rig 0] finished\n")
+
+
+@pytest.mark.exhaustive
+def test_a_crash_takes_four_slots_and_no_rail(job: Job) -> None:
+    trials = trials_of(follow_up(job, "crash"))
+    assert [(one.slot, one.bus_bandwidth) for one in trials["gpu-c"].follow_ups] == [(n, None) for n in range(1, 5)]
+    assert not any(trial.rails for trial in trials.values())
 
 
 def test_steps_side_by_side_share_no_session_directory(job: Job) -> None:

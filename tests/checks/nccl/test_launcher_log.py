@@ -10,9 +10,11 @@ from trainready.api.trial import Purpose
 from trainready.checks.nccl.check import read_launcher_log
 from trainready.checks.registry import TESTS
 from trainready.checks.task import Task
+from trainready.parsers.nccl.launcher import LauncherLog
 
 TASK = Task("check", "uid", "run", TESTS[Stage.TRIALS], ("a", "b"), round=1, purpose=Purpose.SCREEN)
 WORKERS = "[rig 0] worker a hostname=job-worker-1\n[rig 0] worker b hostname=job-worker-0.example.com\n"
+LABELS = st.sampled_from(["rail/3", "pair/a,b/rail/3", "pair/a,z/together/AllReduce", "pair/", "pair/a,a/x"])
 RING = table(["job-worker-1", "job-worker-0"], 8, 371.24)
 
 
@@ -22,7 +24,7 @@ def step(lines, status=0, attempt=1, label="together/AllReduce"):
 
 
 def read(*steps):
-    return read_launcher_log(TASK, WORKERS + "".join(steps), 8)
+    return read_launcher_log(TASK, LauncherLog.read(WORKERS + "".join(steps)), 8)
 
 
 def test_each_member_gets_its_own_hosts_evidence():
@@ -68,9 +70,9 @@ def test_a_program_that_mpirun_cannot_find_is_named_with_the_field_that_places_i
     assert problem.endswith("cannot find or run /usr/local/bin/all_reduce_perf; check spec.nccl.binDir")
 
 
-@given(st.lists(st.sampled_from(step(RING).splitlines()) | st.text().map("[rail/3 1] {}".format) | st.text()))
+@given(st.lists(st.sampled_from(step(RING).splitlines()) | st.builds("[{} 11] {}".format, LABELS, st.text()) | st.text()))
 def test_any_log_gives_a_trial_for_each_member(lines):
-    assert read_launcher_log(TASK, "\n".join(lines), 8).keys() == {"a", "b"}
+    assert read_launcher_log(TASK, LauncherLog.read("\n".join(lines)), 8).keys() == {"a", "b"}
 
 
 def test_a_timeout_before_the_tests_header_is_mpis_and_leaves_out_only_a_node_that_shows_it_alone():

@@ -103,8 +103,8 @@ def _empty_trial(task: Task, problem: str) -> Trial:
     )
 
 
-def read_launcher_log(task: Task, log: LauncherLog) -> dict[str, Trial]:
-    return read_trials(log, _empty_trial(task, ""), task.nodes, task.gpus * len(task.nodes))
+def read_launcher_log(task: Task, log: LauncherLog, gpus: int) -> dict[str, Trial]:
+    return read_trials(log, _empty_trial(task, ""), task.nodes, gpus * len(task.nodes))
 
 
 def _trials(live: Live, end: Ending) -> dict[str, Trial]:
@@ -114,7 +114,7 @@ def _trials(live: Live, end: Ending) -> dict[str, Trial]:
         log = LauncherLog.read(live.log or "")
         if live.disturbed and any(one.status for tries in log.steps.values() for one in tries):
             log, problem = log.without_crashes(), problem or _LOST_A_WORKER
-        trials = read_launcher_log(task, log)
+        trials = read_launcher_log(task, log, task.gpus)
         first = trials[task.nodes[0]]
         if not first.problem and (log.failed or not problem):
             return trials

@@ -338,7 +338,7 @@ follow_up() {
             clean=0
         done
         bad=$((clean ? bad : bad + 1))
-        [ $((bad * 2)) -ge "$BAD_SLOTS" ] && [ -n "$slow_pairs" ] && [ -n "$slow_steps" ] || continue
+        if [ $((bad * 2)) -lt "$BAD_SLOTS" ] || [ -z "$slow_pairs" ] || [ -z "$slow_steps" ]; then continue; fi
         for group in $slow_pairs; do
             step_number=$((step_number + 1))
             each_rail "$@" &

@@ -1,5 +1,6 @@
 """Recording finished tasks. A result reaches its reports first, and only then is its task deleted."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 
@@ -26,6 +27,14 @@ class Collected:
     deletes: list[Delete] = field(default_factory=list)
     deadlines: dict[str, tuple[Live, datetime]] = field(default_factory=dict)
 
+    def awaits_log(self, live: Live) -> bool:
+        """Whether the task's log is still to come. It asks for the log if nobody has."""
+        if live.log is not None or live.log_pod is None:
+            return False
+        if not live.reading:
+            self.reads.append(ReadLog(live.task, live.log_pod.name))
+        return True
+
 
 def _belongs_to(run: Run, task: Task) -> bool:
     return task.run == run.id and task.stage is run.stage and (task.round == run.round or not task.is_job)
@@ -47,12 +56,30 @@ def collect(spec: CheckSpec, state: State, now: datetime) -> Collected:
                 result.deadlines[key] = live, end
                 continue
             end = taken
-        if end.read_log and live.log is None and live.log_pod:
-            if not live.reading:
-                result.reads.append(ReadLog(task, live.log_pod.name))
-            continue
-        result.reports |= _parsed(spec, state, run, live, end, now)
-        result.deletes.append(Delete(task))
+        end = replace(end, read_log=True) if _is_measuring(live) else end
+        if not (end.read_log and result.awaits_log(live)):
+            result.reports |= _parsed(spec, state, run, live, end, now)
+            result.deletes.append(Delete(task))
+    return result
+
+
+def _is_measuring(live: Live) -> bool:
+    """Whether it is a job whose launcher's log may already show a failure."""
+    running = live.log_pod is not None and live.log_pod.phase == "Running"
+    return live.task.is_job and running and not live.log_error
+
+
+def cut_short(spec: CheckSpec, state: State, deletes: Sequence[Delete], now: datetime) -> Collected:
+    """Stops these tasks. One that has seen no failure leaves no record, and so uses up no attempt."""
+    run, result = state.check.status.run, Collected()
+    for delete in deletes:
+        live = state.live[delete.task.name]
+        if run and _belongs_to(run, live.task) and _is_measuring(live):
+            if result.awaits_log(live):
+                continue
+            reports = _parsed(spec, state, run, live, Ending(read_log=True, problem="it was stopped"), now)
+            result.reports |= {name: one for name, one in reports.items() if not one.trials[-1].problem}
+        result.deletes.append(delete)
     return result
 
 

@@ -88,6 +88,7 @@ def _plan(details: NodeDetails, report: ReportStatus, pool: Pool) -> Plan:
         rail_floor=floors.rail,
         screened={rail.index: floors.each_rail * floors.uplink_share for rail in rails if floors.each_rail},
         rails=separable(rails, pool.layout, pool.gpus),
+        blocks={name: pool.topology.block(name) for name in nodes},
         stress=any(step.outcome == "Unsteady" for step in failed),
     )
 
