@@ -20,4 +20,4 @@ def test_the_search_is_scored_against_the_truth():
     assert (node["trainready"].bad, node["trainready"].missed, node["trainready"].wrongly_blamed) == (2, 0, 0)
     assert (switch["trainready"].switches_named, switch["trainready"].fleets_with_wrong_taints) == (2, 0)
     assert (switch["CRE"].switches_named, switch["CRE"].wrongly_blamed) == (0, 8)
-    assert measure("bursts", BURSTY["node", "step", True], 16, 2)["trainready"].runs > 2
+    assert measure("bursts", BURSTY["node by job"], 16, 2)["trainready"].missed == 0

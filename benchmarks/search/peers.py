@@ -14,6 +14,8 @@ from tests.search.world import RING, World
 from trainready.rules.nccl.floors import OF_MEDIAN
 
 THRESHOLD = OF_MEDIAN * RING
+JOB_SECONDS, TRY_SECONDS = 60, 10
+"""The cost model: starting a job's pods, and one try of any step. The jobs of a round all run at once."""
 
 
 @dataclass
@@ -24,17 +26,22 @@ class Answer:
     rounds: int = 0
     tests: int = 0
     """One for each node in each job."""
-    tries: int = 0
-    """One for each node in each run of a collective across nodes."""
+    seconds: float = 0
+    node_seconds: float = 0
     left_open: set[str] = field(default_factory=set)
     """Reported as failing, but not as the cause."""
     tainted: set[str] = field(default_factory=set)
 
+    def spend(self, jobs: list[tuple[int, int]]) -> None:
+        """Counts one round, of jobs with so many nodes and so many tries one after another."""
+        self.rounds += bool(jobs)
+        self.tests += sum(nodes for nodes, _ in jobs)
+        self.seconds += max((JOB_SECONDS + TRY_SECONDS * tries for _, tries in jobs), default=0)
+        self.node_seconds += sum(nodes * (JOB_SECONDS + TRY_SECONDS * tries) for nodes, tries in jobs)
+
     def round(self, world: World, groups: list[list[str]], repeats: int = 1) -> list[list[float | None]]:
         """Runs one job of one step for each group."""
-        self.rounds += bool(groups)
-        self.tests += sum(map(len, groups))
-        self.tries += sum(map(len, groups)) * repeats
+        self.spend([(len(group), repeats) for group in groups])
         figures = []
         for group in groups:
             world.begin_job()

@@ -2,18 +2,20 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from itertools import islice
+from random import Random
 from typing import NamedTuple
 
 from benchmarks.search.peers import Answer, chs, cre, dlrover
-from tests.search.cluster import WorldCluster
+from tests.search.cluster import Outcome, WorldCluster
 from tests.search.world import Fault, World
 from trainready.findings import Reason
 
 PLACES = ("node", "leaf switch", "uplink", "fleet")
-SPANS = ("try", "step", "job")
-RUNS_FOR_A_FLAKY_NODE = 5
+SPANS = ("try", "burst", "job")
+RUNS_FOR_A_FLAKY_NODE = 10
+NODES_KEPT_PROBED = 256
 
 
 class Scenario(NamedTuple):
@@ -21,6 +23,7 @@ class Scenario(NamedTuple):
     labels: bool = True
     runs: int = 1
     """The most runs that an algorithm gets to find the bad nodes."""
+    neighbors: bool = False
 
 
 def _any_fault(world: World) -> Fault:
@@ -52,6 +55,15 @@ def _bursts(place: str, span: str, world: World) -> None:
     _put(world, place, replace(_any_fault(world), chance=0.5, lasts=span))
 
 
+def _oversubscribed(world: World) -> None:
+    world.uplink_share = 0.5
+    _bad_nodes(0.01, world)
+
+
+def _dips(chance: float, world: World) -> None:
+    world.dip_chance = chance
+
+
 _LOCAL_FAULTS = {
     "1% bad": partial(_bad_nodes, 0.01),
     "5% bad": partial(_bad_nodes, 0.05),
@@ -63,9 +75,12 @@ STEADY = {
     **{name: Scenario(spoil) for name, spoil in _LOCAL_FAULTS.items()},
     "Fleet-wide fault": Scenario(partial(_slow, "fleet")),
     **{f"{name}, no labels": Scenario(spoil, labels=False) for name, spoil in _LOCAL_FAULTS.items()},
+    "5% bad, discovery": Scenario(_LOCAL_FAULTS["5% bad"], labels=False, neighbors=True),
+    "Oversubscribed, 1% bad": Scenario(_oversubscribed),
+    "Frequent dips": Scenario(partial(_dips, 0.02)),
 }
 BURSTY = {
-    (place, span, labels): Scenario(
+    f"{place} by {span}{'' if labels else ', no labels'}": Scenario(
         partial(_bursts, place, span), labels, RUNS_FOR_A_FLAKY_NODE if place == "node" else 1
     )
     for place in PLACES
@@ -74,26 +89,44 @@ BURSTY = {
 }
 
 
-def _trainready(world: World) -> Iterator[Answer]:
+@cache
+def _probed(nodes: int, labels: bool, neighbors: bool, draw: int) -> WorldCluster:
+    return WorldCluster(_fleet(nodes, labels, neighbors, f"draw/{draw}")).probed()
+
+
+def _fleet(nodes: int, labels: bool, neighbors: bool, seed: str) -> World:
+    return World.of(nodes, min(32, nodes // 4), seed=seed, labels=labels, neighbors=neighbors)
+
+
+def _runs(world: World, runs: int) -> Iterator[Outcome]:
+    """Fleets that get one run share their probes, and with them a few draws of the first groups."""
+    nodes = len(world.names)
+    if runs == 1:
+        draw = Random(world.seed).randrange(max(1, NODES_KEPT_PROBED // nodes))
+        yield _probed(nodes, world.labels, world.neighbors, draw).nccl_tests(world)
+    else:
+        yield from iter(WorldCluster(world).run, None)
+
+
+def _trainready(world: World, runs: int) -> Iterator[Answer]:
     """Unlike its peers, it gets credit only for the right kind of switch and the right rail."""
     rails = next(iter(world.bad_switches.values())).rails if world.bad_switches else (None,)
     right = (Reason.RAIL_SLOW if world.bad_switches else Reason.UPLINK_SLOW, *rails)
-    cluster = WorldCluster(world)
-    while True:
-        run = cluster.run()
+    for run in _runs(world, runs):
         behind = {
             name for name in run.impaired if any((f.reason, f.rail) == right for f in run.failures[name])
         }
-        tries = sum(len(job.members) * len(job.ring) for job in run.jobs)
-        yield Answer(run.found_at_fault, [behind], run.rounds, run.tests, tries, run.named, run.tainted)
+        answer = Answer(run.found_at_fault, [behind], left_open=run.named, tainted=run.tainted)
+        for number in {job.round for job in run.jobs}:
+            answer.spend([(len(job.members), job.tries) for job in run.jobs if job.round == number])
+        yield answer
 
 
-def _peer(algorithm: Callable[[World], Answer], world: World) -> Iterator[Answer]:
-    while True:
-        yield algorithm(world)
+def _peer(algorithm: Callable[[World], Answer], world: World, runs: int) -> Iterator[Answer]:
+    return (algorithm(world) for _ in range(runs))
 
 
-ALGORITHMS: dict[str, Callable[[World], Iterator[Answer]]] = {
+ALGORITHMS: dict[str, Callable[[World, int], Iterator[Answer]]] = {
     "trainready": _trainready,
     "CRE": partial(_peer, cre),
     "CHS": partial(_peer, chs),
@@ -110,9 +143,10 @@ class Score:
     fleets: int = 0
     runs: int = 0
     rounds: int = 0
-    most_rounds: int = 0
+    in_one_round: int = 0
     tests: int = 0
-    tries: int = 0
+    seconds: float = 0
+    node_seconds: float = 0
     bad: int = 0
     missed: int = 0
     left_open: int = 0
@@ -139,9 +173,10 @@ class Score:
         for answer in answers:
             self.runs += 1
             self.rounds += answer.rounds
-            self.most_rounds = max(self.most_rounds, answer.rounds)
+            self.in_one_round += answer.rounds == 1
             self.tests += answer.tests
-            self.tries += answer.tries
+            self.seconds += answer.seconds
+            self.node_seconds += answer.node_seconds
         for truth in behind:
             self.switches += 1
             self.switches_named += any(
@@ -149,17 +184,15 @@ class Score:
             )
 
 
-def measure(name: object, scenario: Scenario, nodes: int, fleets: int) -> dict[str, Score]:
+def measure(name: str, scenario: Scenario, nodes: int, fleets: int) -> dict[str, Score]:
     """Every algorithm meets the same fleets. `name` seeds them."""
     scores = {algorithm: Score(nodes) for algorithm in ALGORITHMS}
     for seed in range(fleets):
         for algorithm, runs in ALGORITHMS.items():
-            world = World.of(
-                nodes, min(32, nodes // 4), seed=f"{name}/{nodes}/{seed}", labels=scenario.labels
-            )
+            world = _fleet(nodes, scenario.labels, scenario.neighbors, f"{name}/{nodes}/{seed}")
             scenario.spoil(world)
             answers = []
-            for answer in islice(runs(world), scenario.runs):
+            for answer in islice(runs(world, scenario.runs), scenario.runs):
                 answers.append(answer)
                 if answer.blamed >= world.bad_nodes.keys():
                     break

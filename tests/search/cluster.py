@@ -5,20 +5,24 @@ the log for the steps that the manifest lists. Every probe finds a sound node, s
 """
 
 import random
+import re
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import NamedTuple
 
 from tests.reconcile.fake_cluster import KEYS, FakeCluster
 from tests.search.launcher import Launcher
-from trainready.api.open_findings import blames_node, impairs
+from trainready.api.open_findings import blames_node, causes_of, impairs
 from trainready.api.report import NodeFinding, Verdict
+from trainready.api.status import Stage
 from trainready.api.trial import Purpose
 from trainready.reconcile import actions
 
 BLOCK_LABEL = "topology.trainready.io/block"
+_NEIGHBOR = re.compile(r'"id":"(\w+)","name":"leaf-0-(\d+)","port":"1"')
 _PROBES = {}
-"""What each kind of probe prints, which is the same on every node."""
+"""What each kind of probe prints, which is the same on like nodes."""
 
 
 class Job(NamedTuple):
@@ -91,7 +95,9 @@ class WorldCluster(FakeCluster):
         if key not in _PROBES:
             first = replace(task, nodes=(self.world.names[0],))
             _PROBES[key] = super()._output(first, manifest)
-        return _PROBES[key]
+        name, block = task.nodes[0], self.world.block_of[task.nodes[0]].removeprefix("block-")
+        neighbor = rf'"id":"\1-{block}","name":"leaf-{block}-\2","port":"{name[-3:]}"'
+        return _NEIGHBOR.sub(neighbor, _PROBES[key]).replace('"serial":"', f'"serial":"{name}')
 
     def apply(self, action):
         """Skips a report's slow trip through JSON, which tests/reconcile shows to lose nothing."""
@@ -104,10 +110,25 @@ class WorldCluster(FakeCluster):
         """One requested run, of these nodes or of all."""
         self.ran = []
         self.run_again(*sorted(nodes))
+        return self._outcome(self.taints().keys() | self.taints(KEYS.impaired).keys())
+
+    def probed(self):
+        """Starts a run, and takes it as far as its first MPIJob. Nine tenths of a run's work are its probes."""
+        self.request = "probed"
+        return self.until(lambda: self.status.run and self.status.run.stage is Stage.TRIALS)
+
+    def nccl_tests(self, world):
+        """The MPIJobs of a copy of a `probed` cluster. Its `tainted` are the nodes whose findings call for it."""
+        unchanging = (*self.reports.values(), *self.nodes.values(), *self.created, self.spec, self.status)
+        copy = deepcopy(self, {id(value): value for value in unchanging} | {id(self.world): world})
+        copy.until(lambda: copy.status.run.stage is not Stage.TRIALS)
+        return copy._outcome({name for name, report in copy.reports.items() if causes_of(report)})
+
+    def _outcome(self, tainted):
         failures = {name: [f for f in report.findings if f.fails] for name, report in self.reports.items()}
         return Outcome(
             self.ran,
             {name: found for name, found in failures.items() if found},
             {name for name, report in self.reports.items() if report.verdict is Verdict.HEALTHY},
-            self.taints().keys() | self.taints(KEYS.impaired).keys(),
+            tainted,
         )

@@ -13,7 +13,7 @@ from trainready.checks.nccl.steps import Plan, slots, steps
 from trainready.facts.network.layout import Rail
 from trainready.search import Kind
 
-FLOOR = 0.88 * RING
+FLOOR, HARDWARE_FLOOR = 0.88 * RING, 300
 _RAILS = [Rail(n, f"0000:1{n}:00.0", f"mlx5_{n}", 400, 400, n, "PIX", 0) for n in EVERY_RAIL]
 
 

@@ -2,12 +2,12 @@
 
 import os
 import random
+from dataclasses import replace
 
 import pytest
 
 from tests.search.direct import Search
 from tests.search.world import Fault, World
-from trainready.search import Cause
 
 CRASH = Fault(0)
 labelled_or_not = pytest.mark.parametrize("labels", [True, False], ids=["labels", "no labels"])
@@ -26,9 +26,7 @@ def any_fault(world):
 def odd_fleet(seed, sizes=(1, 2, 3, 4, 5, 7, 8, 16), most_blocks=7, **options):
     rng = random.Random(seed)
     world = World.with_blocks(rng.choices(sizes, k=rng.randint(1, most_blocks)), seed=seed, **options)
-    return world, Search(
-        world, group_size=rng.randint(2, 16), at_once=rng.choice([None, None, None, None, 5])
-    )
+    return world, Search(world, group_size=rng.randint(2, 16))
 
 
 def assert_fair(world, outcome):
@@ -39,18 +37,12 @@ def assert_fair(world, outcome):
 
 
 def runs(search, count, subjects=None):
-    """The outcomes of one search after another. Each is told which nodes the earlier ones doubted."""
-    for _ in range(count):
-        yield (outcome := search.run(subjects))
-        search.flaky_runs.update(outcome.conclusion.flaky)
-        search.failed_before = outcome.named(Cause.NODE_OR_SWITCH, Cause.ONE_OF_THE_UPLINKS)
-        search.blamed_before = outcome.found_at_fault
+    return (search.run(subjects) for _ in range(count))
 
 
-def fault_at_times(world, chances):
-    chance = world.rng.choice(chances)
-    slow = Fault(world.rng.uniform(0.3, 0.8), chance=chance)
-    return world.rng.choice([world.slow_nic(chance=chance), slow, Fault(0, chance=chance)])
+def fault_at_times(world, lasts):
+    chance = world.rng.choice([0.1, 0.25, 0.4, 0.5, 0.65, 0.8])
+    return replace(any_fault(world), chance=chance, lasts=lasts)
 
 
 def with_a_shared_fault(world, where, fault):

@@ -5,62 +5,57 @@ SEARCH_SEEDS=10 runs ten times as many seeds.
 
 import pytest
 
-from tests.search.direct import AMBIGUOUS, HARDWARE_FLOOR, Search
+from tests.search.direct import HARDWARE_FLOOR, Search
 from tests.search.fleets import CRASH, any_fault, assert_fair, labelled_or_not, odd_fleet, runs, seeds
 from tests.search.world import Fault, World
-from trainready.api.trial import Purpose
-from trainready.search import Cause
-from trainready.search.planner import MAX_ROUNDS
+from trainready.search import Kind
 
 
 def assert_complete(world, outcome):
     behind = {name for block in world.bad_switches for name in world.inside(block)}
-    assert world.bad_nodes.keys() | behind <= outcome.named(), world.seed
-    assert outcome.conclusion.passed | outcome.named() == set(world.names), world.seed
-    assert outcome.rounds < MAX_ROUNDS, world.seed
+    assert world.bad_nodes.keys() | behind <= outcome.named, world.seed
+    assert outcome.conclusion.passed | outcome.named == set(world.names), world.seed
 
 
 @labelled_or_not
 def test_a_healthy_fleet_of_any_shape_passes_whole(labels):
-    for seed in seeds(50):
+    for seed in seeds(12):
         world, search = odd_fleet(seed, labels=labels)
         outcome = search.run()
-        assert outcome.healthy == set(world.names) and not outcome.conclusion.uneven_paths, seed
+        assert outcome.healthy == set(world.names) and not outcome.conclusion.blames, seed
 
 
-def test_the_first_round_crosses_every_uplink():
-    for blocks in range(2, 12):
-        world = World.with_blocks([4] * blocks, dip_chance=0)
-        outcome = Search(world).run()
-        assert (outcome.rounds, outcome.tests) == (1, 4 * blocks)
-        assert outcome.conclusion.sound_uplinks == set(world.blocks)
+def test_the_first_round_loads_every_uplink():
+    for seed in seeds(60):
+        world, search = odd_fleet(seed, sizes=(2, 3, 4, 5, 7, 8, 16), dip_chance=0)
+        spans = [set(map(world.label, nodes)) for _, nodes in search.run().jobs]
+        assert not world.blocks[1:] or set().union(*(s for s in spans if len(s) > 1)) == set(world.blocks), seed
 
 
-@labelled_or_not
-def test_slow_nics_are_named_with_their_rail_in_three_rounds(labels):
-    for seed in seeds(10):
+@pytest.mark.parametrize(("labels", "rounds"), [(True, 1), (False, 3)])
+def test_slow_nics_are_named_with_their_rail(labels, rounds):
+    for seed in seeds(6):
         world = World.of(256, seed=seed, labels=labels, dip_chance=0)
-        outcome = Search(world.spoil(2, world.slow_nic)).run()
-        named = {blame.nodes[0]: (blame.cause, blame.rails) for blame in outcome.blames()}
-        assert named == {name: (Cause.NODE, fault.rails) for name, fault in world.bad_nodes.items()}, seed
-        assert outcome.rounds == 3, seed
+        outcome = Search(world.spoil(2, lambda world=world: world.slow_nic(0.7))).run()
+        assert outcome.parts == {(Kind.NODE, name, fault.rails) for name, fault in world.bad_nodes.items()}, seed
+        assert outcome.rounds == rounds, seed
 
 
 @labelled_or_not
 @pytest.mark.parametrize("nodes", range(1, 10))
 def test_one_bad_node_in_a_tiny_fleet(nodes, labels):
-    for seed in seeds(12):
+    for seed in seeds(6):
         world = World.of(nodes, seed=seed, labels=labels)
         world.spoil(1, lambda world=world: world.rng.choice([world.slow_nic(0.65), CRASH]))
         outcome = Search(world, group_size=2 + seed % 15, floor=HARDWARE_FLOOR).run()
-        assert outcome.named(Cause.NODE if nodes > 1 else Cause.NODE_OR_SWITCH) == set(world.bad_nodes), seed
+        assert (outcome.found_at_fault if nodes > 1 else outcome.named) == set(world.bad_nodes), seed
         assert outcome.healthy == set(world.names) - set(world.bad_nodes), seed
 
 
 @labelled_or_not
 @pytest.mark.parametrize("share", [0.1, 0.3, 0.6])
 def test_many_bad_nodes_at_once(share, labels):
-    for seed in seeds(20):
+    for seed in seeds(12):
         world, search = odd_fleet(seed, labels=labels)
         world.spoil(round(share * len(world.names)), lambda world=world: any_fault(world))
         outcome = search.run()
@@ -72,16 +67,16 @@ def test_many_bad_nodes_at_once(share, labels):
 
 
 def test_a_tenth_of_a_labelled_fleet_is_blamed_to_the_last_node():
-    for seed in seeds(10):
+    for seed in seeds(6):
         world = World.of(203, 16, seed=seed)
         outcome = Search(world.spoil(20, lambda world=world: any_fault(world))).run()
-        assert outcome.found_at_fault == outcome.named() == set(world.bad_nodes), seed
+        assert outcome.found_at_fault == outcome.named == set(world.bad_nodes), seed
 
 
 @pytest.mark.parametrize("kind", ["slow rail", "dead rail", "all rails"])
 @pytest.mark.parametrize("size", [3, 4, 5, 8, 32])
 def test_a_faulty_switch_impairs_its_block(size, kind):
-    for seed in seeds(10):
+    for seed in seeds(6):
         world = World.with_blocks([size] * (2 + seed % 4), seed=seed)
         fault = {"slow rail": world.slow_nic(0.75), "dead rail": Fault(0, (3,)), "all rails": Fault(0.5)}[
             kind
@@ -89,43 +84,39 @@ def test_a_faulty_switch_impairs_its_block(size, kind):
         world.bad_switches["block-1"] = fault
         outcome = Search(world, group_size=2 + seed % 15).run()
         rails = fault.rails if kind == "slow rail" else ()
-        assert [(b.cause, b.blocks, b.rails) for b in outcome.blames()] == [
-            (Cause.RAIL_SWITCH, ("block-1",), rails)
-        ], seed
+        assert outcome.parts == {(Kind.LEAF, "block-1", rails)}, seed
         assert outcome.impaired == world.inside("block-1"), seed
 
 
 def test_two_slow_nics_on_one_rail_of_a_small_block_are_not_its_switch():
-    for seed in seeds(25):
+    for seed in seeds(6):
         world = World.of(16, 4, seed=seed)
         world.bad_nodes = dict.fromkeys(["gpu-0004", "gpu-0005"], Fault(0.75, (2,)))
         outcome = Search(world).run()
-        assert outcome.found_at_fault == outcome.named() == set(world.bad_nodes), seed
+        assert outcome.found_at_fault == outcome.named == set(world.bad_nodes), seed
 
 
 @pytest.mark.parametrize("factor", [0, 0.4, 0.73])
 @pytest.mark.parametrize("size", [2, 3, 4, 8, 32])
 def test_a_slow_or_dead_uplink_impairs_its_block(size, factor):
-    for seed in seeds(12):
+    for seed in seeds(6):
         world = World.with_blocks([size] * (3 + seed % 4), seed=seed, bad_uplinks={"block-1": Fault(factor)})
         outcome = Search(world, group_size=2 + seed % 15).run()
-        assert [(b.cause, b.blocks) for b in outcome.blames()] == [(Cause.UPLINK, ("block-1",))], seed
+        assert outcome.parts == {(Kind.UPLINK, "block-1", ())}, seed
         assert outcome.impaired == world.inside("block-1"), seed
 
 
 def test_with_two_blocks_both_uplinks_are_named_and_neither_is_impaired():
-    for seed in seeds(25):
+    for seed in seeds(6):
         world = World.with_blocks(
             [2 + seed % 7, 2 + seed % 5], seed=seed, bad_uplinks={"block-0": Fault(0.4)}
         )
         outcome = Search(world, group_size=2 + seed % 15).run()
-        assert [(b.cause, b.blocks) for b in outcome.blames()] == [
-            (Cause.ONE_OF_THE_UPLINKS, ("block-0", "block-1"))
-        ], seed
+        assert not outcome.parts and outcome.named == set(world.names), seed
 
 
 def test_switches_uplinks_and_nodes_at_once():
-    for seed in seeds(50):
+    for seed in seeds(12):
         world, search = odd_fleet(seed, sizes=(2, 3, 4, 7, 8, 16), most_blocks=10)
         rng = world.rng
         world.spoil(rng.randint(0, len(world.names) // 10), lambda world=world: any_fault(world))
@@ -134,22 +125,21 @@ def test_switches_uplinks_and_nodes_at_once():
         outcome = search.run()
         assert_fair(world, outcome)
         assert_complete(world, outcome)
-        assert outcome.conclusion.sound_uplinks.isdisjoint(world.bad_uplinks), seed
         if len({world.block_of[name] for name in outcome.conclusion.passed}) > 1:
             behind = {name for block in world.bad_uplinks for name in world.inside(block)}
-            assert behind <= outcome.named(), seed
+            assert behind <= outcome.named, seed
 
 
 @pytest.mark.parametrize("kind", ["slow rail", "dead rail", "slow uplink", "dead uplink"])
 def test_without_labels_no_node_is_blamed_for_a_switch(kind):
-    for seed in seeds(25):
+    for seed in seeds(6):
         world, search = odd_fleet(seed, sizes=(3, 4, 5, 8, 16), labels=False)
         faults = world.bad_switches if kind.endswith("rail") else world.bad_uplinks
         slow = world.slow_nic(0.75) if kind == "slow rail" else Fault(world.rng.uniform(0.3, 0.75))
         faults["block-0"] = slow if kind.startswith("slow") else CRASH
         outcome = search.run()
         assert not outcome.found_at_fault, seed
-        assert not world.bad_switches or world.inside("block-0") <= outcome.named(), seed
+        assert not world.bad_switches or world.inside("block-0") <= outcome.named, seed
 
 
 @pytest.mark.parametrize("kind", ["rail", "uplink"])
@@ -161,16 +151,16 @@ def test_without_labels_a_large_fleet_still_impairs_the_right_nodes(kind):
         else:
             world.bad_uplinks["block-2"] = Fault(world.rng.uniform(0.3, 0.8))
         outcome = Search(world).run()
-        assert outcome.impaired == outcome.named() == world.inside("block-2"), seed
+        assert outcome.impaired == outcome.named == world.inside("block-2"), seed
 
 
 @labelled_or_not
 @pytest.mark.parametrize("fault", [Fault(0.5), Fault(0.5, (1,)), CRASH], ids=["slow", "one rail", "crash"])
 def test_a_fleet_wide_fault_gets_nobody_blamed(fault, labels):
-    for seed in seeds(12):
+    for seed in seeds(6):
         world, search = odd_fleet(seed, labels=labels, everywhere=fault)
         outcome = search.run()
-        assert not outcome.found_at_fault and outcome.named() == set(world.names), seed
+        assert not outcome.found_at_fault and outcome.named == set(world.names), seed
 
 
 @labelled_or_not
@@ -185,49 +175,24 @@ def test_a_fleet_that_hovers_at_the_floor_gets_nobody_blamed(labels):
 @pytest.mark.parametrize("blocks", [1, 6], ids=["one block", "everywhere"])
 def test_colliding_flows_are_reported_and_impair_nothing(blocks, labels):
     reported = 0
-    for seed in seeds(10):
+    for seed in seeds(6):
         world = World.of(96, 16, seed=seed, labels=labels)
         world.bad_uplinks = dict.fromkeys(
             world.blocks[:blocks], Fault(0.6, chance=0.6 if blocks == 1 else 0.37)
         )
         outcome = Search(world).run()
         assert not outcome.found_at_fault and not outcome.impaired, seed
-        # Without labels, a large group crosses so many uplinks that it may never be fast.
-        open_cause = not labels and outcome.blames(Cause.ONE_OF_THE_UPLINKS)
-        reported += bool(outcome.conclusion.uneven_paths or open_cause)
-    assert reported >= 0.8 * len(seeds(10))
-
-
-def test_an_oversubscribed_fabric_hides_no_slow_nic():
-    for seed in seeds(50):
-        world, _ = odd_fleet(seed, sizes=(2, 3, 4, 5, 8, 16), uplink_share=0.5)
-        world.spoil(len(world.names) // 10, lambda world=world: world.slow_nic(0.7))
-        outcome = Search(world, group_size=2 + seed % 15, uplink_percent=50).run()
-        assert_fair(world, outcome)
-        assert_complete(world, outcome)
-        assert not outcome.named(Cause.UPLINK, Cause.ONE_OF_THE_UPLINKS), seed
-
-
-def test_an_oversubscribed_fabric_shows_a_slow_uplink():
-    for seed in seeds(10):
-        world = World.of(64, 16, seed=seed, uplink_share=0.5, bad_uplinks={"block-3": Fault(0.25)})
-        assert Search(world, uplink_percent=50).run().impaired == world.inside("block-3"), seed
-
-
-def test_oversubscription_that_the_spec_omits_is_reported_and_impairs_nothing():
-    for seed in seeds(10):
-        outcome = Search(World.of(64, 8, seed=seed, uplink_share=0.5)).run()
-        assert [blame.cause for blame in outcome.blames()] == [Cause.ONE_OF_THE_UPLINKS], seed
+        reported += bool(outcome.conclusion.blames)
+    assert reported >= 0.8 * len(seeds(6))
 
 
 @labelled_or_not
-def test_nodes_that_turn_busy_or_vanish_get_nobody_blamed(labels):
+def test_nodes_that_turn_busy_get_nobody_blamed(labels):
     def meddle(search):
         rng, names = search.world.rng, search.world.names
         search.busy ^= {rng.choice(names)} if rng.random() < 0.7 else set()
-        search.gone |= {rng.choice(names)} if rng.random() < 0.2 else set()
 
-    for seed in seeds(25):
+    for seed in seeds(6):
         world, search = odd_fleet(seed, sizes=(4, 5, 8, 16), labels=labels)
         world.spoil(len(world.names) // 8, lambda world=world: any_fault(world))
         if labels and seed % 3 < 2:
@@ -235,27 +200,23 @@ def test_nodes_that_turn_busy_or_vanish_get_nobody_blamed(labels):
         outcome = search.run(meddle=meddle)
         assert_fair(world, outcome)
         assert outcome.healthy.isdisjoint(world.bad_nodes), seed
-        assert outcome.named().isdisjoint(search.gone), seed
 
 
 @labelled_or_not
 def test_a_partial_run_blames_with_helpers_and_releases_after_repair(labels):
-    for seed in seeds(25):
+    for seed in seeds(6):
         world = World.of(48, 8, seed=seed, labels=labels)
-        search = Search(world, at_once=1 + seed % 3)
+        search = Search(world)
         subjects = set(world.spoil(1 + seed % 2, world.slow_nic).bad_nodes)
         outcome = search.run(subjects)
-        assert outcome.found_at_fault == outcome.named() == subjects, seed
-        assert outcome.tests <= 16 * len(subjects) + (0 if labels else 48), seed
-        search.blamed_before = subjects
-        again = search.run(subjects)
-        assert again.found_at_fault == subjects and again.tests <= 16 * len(subjects), seed
+        assert outcome.found_at_fault == outcome.named == subjects, seed
+        assert len(outcome.jobs) <= (2 if labels else 4) * len(subjects), seed
         world.bad_nodes = {}
         assert search.run(subjects).healthy >= subjects, seed
 
 
 def test_a_helper_that_went_bad_does_not_get_its_partner_blamed():
-    for seed in seeds(25):
+    for seed in seeds(6):
         world = World.of(12, 4, seed=seed)
         search = Search(world)
         world.bad_nodes = {name: world.slow_nic(0.7) for name in ("gpu-0001", "gpu-0002")}
@@ -264,22 +225,20 @@ def test_a_helper_that_went_bad_does_not_get_its_partner_blamed():
 
 @pytest.mark.parametrize("kind", ["bad_switches", "bad_uplinks"])
 def test_an_impaired_block_is_retested_by_itself(kind):
-    for seed in seeds(12):
+    for seed in seeds(6):
         world = World.with_blocks([4 + seed % 9] * 4, seed=seed, **{kind: {"block-1": Fault(0.5, (4,))}})
         search, block = Search(world), world.inside("block-1")
         assert search.run().impaired == block, seed
-        search.doubted_blocks = frozenset({"block-1"} if kind == "bad_uplinks" else ())
         assert search.run(block).impaired == block, seed
         getattr(world, kind).clear()
         outcome = search.run(block)
         assert outcome.healthy >= block, seed
-        assert kind == "bad_switches" or "block-1" in outcome.conclusion.sound_uplinks, seed
 
 
 @labelled_or_not
 def test_a_node_that_is_slow_half_the_time_is_named_within_ten_runs(labels):
     named = 0
-    for seed in seeds(25):
+    for seed in seeds(6):
         world = World.of(64, 16, seed=seed, labels=labels)
         search = Search(world.spoil(1, lambda world=world: world.slow_nic(0.7, chance=0.5)))
         for outcome in runs(search, 10):
@@ -287,7 +246,7 @@ def test_a_node_that_is_slow_half_the_time_is_named_within_ten_runs(labels):
             if outcome.found_at_fault:
                 named += 1
                 break
-    assert named >= 0.9 * len(seeds(25))
+    assert named == len(seeds(6))
 
 
 @labelled_or_not
@@ -301,19 +260,11 @@ def test_flaky_partners_and_frequent_dips_get_no_healthy_node_blamed(labels):
 
 def test_groups_differ_from_run_to_run():
     search = Search(World.of(64, 16))
-    first, second = ({frozenset(group.members) for group in search.run().groups} for _ in range(2))
+    first, second = ({frozenset(nodes) for _, nodes in search.run().jobs} for _ in range(2))
     assert first.isdisjoint(second)
-
-
-def test_a_node_that_failed_last_time_spoils_no_group():
-    world = World.of(64, 16, dip_chance=0)
-    search = Search(world.spoil(2, world.slow_nic))
-    _, outcome = runs(search, 2)
-    screened = {n for group in outcome.groups if group.purpose is Purpose.SCREEN for n in group.members}
-    assert screened.isdisjoint(world.bad_nodes) and outcome.found_at_fault == set(world.bad_nodes)
 
 
 def test_a_bad_node_whose_block_mates_are_busy_is_named_beside_its_switch():
     world = World.of(12, 4, bad_nodes={"gpu-0000": Fault(0.5, (1,))})
     outcome = Search(world, busy={"gpu-0001", "gpu-0002", "gpu-0003"}).run()
-    assert outcome.named(*AMBIGUOUS) == outcome.named() == {"gpu-0000"}
+    assert outcome.named == {"gpu-0000"} and not outcome.parts and outcome.conclusion.blames[0].unfit

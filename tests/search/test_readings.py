@@ -2,8 +2,7 @@
 
 import pytest
 
-from trainready.api.trial import Readings
-from trainready.rules.nccl.results import passes_loopback, slow_rails
+from trainready.rules.nccl.results import slow_rails
 
 
 @pytest.mark.parametrize(
@@ -17,17 +16,3 @@ from trainready.rules.nccl.results import passes_loopback, slow_rails
 )
 def test_slow_rails_stand_out_from_the_fast_ones(figures, slow):
     assert slow_rails(dict(enumerate(figures))).keys() == slow
-
-
-@pytest.mark.parametrize(
-    ("figures", "passes"),
-    [
-        pytest.param((20, 48, 48), True, id="one dip"),
-        pytest.param((48, 20, 48, 20), False, id="slow half the time"),
-        pytest.param((38,), True, id="once behind its partner"),
-        pytest.param((38, 39, 38), False, id="always behind its partner"),
-    ],
-)
-def test_loopback(figures, passes):
-    tries = {"node": Readings(bus_bandwidth=figures), "partner": Readings(bus_bandwidth=(48,))}
-    assert passes_loopback(tries, 35) == {"node": passes, "partner": True}

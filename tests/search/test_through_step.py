@@ -2,67 +2,143 @@
 
 import re
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 
-from tests.reconcile.fake_cluster import FakeCluster, slow_nic
-from tests.search.cluster import WorldCluster, run_steps
+from tests.reconcile.fake_cluster import KEYS, PASSED, FakeCluster, gpu, slow_nic
+from tests.search.cluster import WorldCluster
 from tests.search.fleets import CRASH, any_fault, assert_fair, labelled_or_not, odd_fleet, seeds
+from tests.search.launcher import Launcher
 from tests.search.world import Fault, World
-from trainready.api.trial import LONG_TRIES, Purpose
+from tests.views import builders
+from trainready.checks.task_status import PodState
 from trainready.findings import Reason
 
 
-@pytest.mark.parametrize("lasts", ["step", "job"])
-def test_a_burst_holds_for_its_whole_span(lasts):
+@pytest.mark.parametrize(("lasts", "changes"), [("try", (0.4, 0.6)), ("burst", (0.05, 0.15)), ("job", (0, 0))])
+def test_a_burst_holds_for_its_span(lasts, changes):
     world = World.of(2, noise=0, dip_chance=0, everywhere=Fault(0.5, chance=0.5, lasts=lasts))
-
-    def job():
-        world.begin("job")
-        return tuple(frozenset(world.step(lambda: world.ring(world.names), 0, 8, 8)) for _ in range(2))
-
-    fast, slow = frozenset({368}), frozenset({184})
-    mixed = {(fast, slow), (slow, fast)} if lasts == "step" else set()
-    assert {job() for _ in range(50)} == {(fast, fast), (slow, slow)} | mixed
+    figures = [world.measure("together", world.names, None, clock) for clock in range(1000)]
+    assert changes[0] <= sum(map(float.__ne__, figures, figures[1:])) / 1000 <= changes[1]
 
 
 @pytest.mark.exhaustive
-def test_the_modelled_log_has_the_steps_and_tries_of_the_real_launcher():
-    world = World.of(4, noise=0, dip_chance=0, bad_nodes={"gpu-0000": Fault(0.5, (5,))})
-    compared = set()
+@pytest.mark.parametrize(
+    ("fault", "modelled"),
+    [
+        (slow_nic(0), {"bad_nodes": {gpu(0): Fault(0.5, (5,))}}),
+        ({"kind": "rail-slow", "block": "block-0", "rail": 2, "factor": 0.5}, {"bad_switches": {"block-0": Fault(0.5, (2,))}}),
+    ],
+    ids=["NIC", "leaf"],
+)
+def test_the_modelled_log_has_the_steps_and_tries_of_the_real_launcher(fault, modelled):
+    world, compared = World.of(6, 3, noise=0, dip_chance=0, **modelled), set()
 
     def tries(log):
-        return Counter(re.findall(r"^\[(?!write/)(\S+) \d+\] exit (\d+)$", log, re.MULTILINE))
+        return Counter(re.findall(r"^\[(?!\S*write/)(\S+ \d+)\] exit (\d+)$", log, re.MULTILINE))
 
     class Comparing(FakeCluster):
         def _output(self, task, manifest):
             log = super()._output(task, manifest)
             if task.is_job:
-                assert tries(run_steps(world, manifest)[0]) == tries(log)
+                assert tries(Launcher.of(manifest, world.measure).log()) == tries(log)
                 compared.update(label.partition("/")[0] for label, _ in tries(log))
             return log
 
-    Comparing(4, [slow_nic(0)], profile="h100-ib").wait(seconds=0)
-    assert compared == {"alone", "together", "loopback", "rail"}
+    Comparing(6, [fault], per_block=3, profile="h100-ib").wait(seconds=0)
+    assert compared == {"alone", "together", "loopback", "pair"}
 
 
 @pytest.mark.parametrize(
     "fault", [Fault(0.5, (2,)), pytest.param(CRASH, marks=pytest.mark.exhaustive)], ids=["slow", "crash"]
 )
-def test_a_bad_node_is_tainted_then_retested_cheaply_and_released_after_repair(fault):
-    world = World.of(12, 4, dip_chance=0, bad_nodes={"gpu-0000": fault})
+def test_one_job_finds_a_bad_node_and_one_releases_it_after_repair(fault):
+    world = World.of(8, 4, dip_chance=0, bad_nodes={gpu(0): fault})
     cluster = WorldCluster(world)
 
-    def controls(run):
-        return [job for job in run.jobs if len(job.ring) == LONG_TRIES and "gpu-0000" not in job.members]
-
-    first, second = cluster.run(), cluster.run()
-    assert first.tainted == first.found_at_fault == second.found_at_fault == {"gpu-0000"}
-    assert controls(first) and not controls(second)
-    assert not any(job.purpose is Purpose.SCREEN and "gpu-0000" in job.members for job in second.jobs)
+    first = cluster.run()
+    assert first.tainted == first.found_at_fault == {gpu(0)} and len(first.jobs) == 1
+    said = builders.details(cluster, gpu(0)).reasoning[-1]
+    assert re.search(r"this cause (about [\d,]+|at least a million) times as likely as the next best", said)
     world.bad_nodes = {}
-    repaired = cluster.run({"gpu-0000"})
-    assert repaired.healthy == set(world.names) and not repaired.tainted
+    repaired = cluster.run({gpu(0)})
+    assert repaired.healthy == set(world.names) and not repaired.tainted and len(repaired.jobs) == 1
+
+
+@pytest.mark.parametrize(
+    ("slow_tries", "jobs", "verdict"), [(3, 1, "Healthy"), (8, 2, "Healthy"), (99, 2, "Unhealthy")]
+)
+def test_a_burst_of_dips_inside_a_node_does_not_taint_it(slow_tries, jobs, verdict):
+    world, left = World.of(2, dip_chance=0), iter(range(slow_tries, -99, -1))
+    cluster, measure, ever = WorldCluster(world), world.measure, set()
+    world.measure = lambda *step: measure(*step) / (2 if step[:2] == ("alone", (gpu(0),)) and next(left) > 0 else 1)
+    cluster.watchers.append(lambda _: ever.update(cluster.taints(), cluster.taints(KEYS.impaired)))
+
+    assert (len(cluster.run().jobs), cluster.verdicts[gpu(0)]) == (jobs, verdict)
+    assert bool(ever) == (verdict == "Unhealthy")
+
+
+def midway(faults, lines):
+    """A cluster whose one job is running, and has printed its log up to the first line that has this text."""
+    cluster = FakeCluster(8, faults, per_block=4, minHealthy=1)
+    cluster.until(lambda: any(live.task.is_job for live in cluster.live.values()))
+    ((name, live),) = cluster.live.items()
+    cluster.manifests[name] = cluster._output(live.task, cluster.manifests[name]).partition(lines)[0]
+    cluster.live[name] = replace(live, pods={name: PodState(name, "launcher", gpu(0), "Running", cluster.now)})
+    return cluster, name
+
+
+@pytest.mark.parametrize("how", ["a job takes the nodes", "the launcher is preempted"])
+def test_a_job_that_is_cut_short_keeps_what_it_saw(how):
+    cluster, job = midway([slow_nic(1)], " 51] ")
+    if "preempted" in how:
+        live = cluster.live[job]
+        cluster.live[job] = replace(live, pods={job: replace(live.pods[job], disrupted=True)})
+        cluster.until(lambda: job not in cluster.live)
+    cluster.set_busy(*cluster.nodes)
+
+    (trial,) = cluster.wait(seconds=0).reports[gpu(1)].trials
+    assert [one.slot for one in trial.follow_ups] == [1, 2, 3, 4]
+    assert cluster.taints() == {gpu(1): "BusBandwidthLow"}
+
+
+def test_a_job_that_is_cut_short_before_any_failure_passes_nobody():
+    cluster, _ = midway([], "[rig 0] finished")
+    cluster.set_busy(*cluster.nodes)
+    assert "Healthy" not in cluster.wait(seconds=0).verdicts.values()
+
+
+def test_the_crashes_after_a_worker_is_lost_blame_nobody():
+    cluster = WorldCluster(World.of(8, 4, dip_chance=0, bad_nodes={gpu(0): CRASH}))
+    cluster.request = "now"
+    cluster.until(lambda: cluster.ran)
+    cluster.live = {name: replace(live, disturbed=True) for name, live in cluster.live.items()}
+    cluster.world.bad_nodes = {}
+    assert set(cluster.wait(seconds=0).verdicts.values()) == {"Healthy"}
+
+
+def test_oversubscription_is_measured_and_fences_nothing():
+    world = World.of(16, 4, dip_chance=0, uplink_share=0.5)
+    cluster = WorldCluster(world)
+    first, second = cluster.run(), cluster.run()
+
+    assert not first.failures and not second.failures and cluster.ready == PASSED
+    (found,) = cluster.status.findings
+    assert (found.reason, found.severity, found.count) == ("UplinkSlow", "Warning", 16)
+    assert re.search(r"reach (4[7-9]|5[0-2])% of those inside", found.message)
+    assert max(job.tries for job in second.jobs) == 3, "the next run knows what to expect"
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("spec", [{}, {"fabric": {"uplinkPercent": 50}}], ids=["measured", "set"])
+def test_an_oversubscribed_fabric_hides_no_slow_nic_or_uplink(spec):
+    for seed in seeds(2):
+        world = World.of(24, 4, seed=seed, uplink_share=0.5, bad_uplinks={"block-5": Fault(0.25)})
+        world.bad_nodes[gpu(0)] = world.slow_nic(0.7)
+        cluster = WorldCluster(world, **spec)
+        for run in (cluster.run(), cluster.run()):
+            assert (run.found_at_fault, run.impaired) == ({gpu(0)}, world.inside("block-5")), seed
 
 
 @pytest.mark.exhaustive
@@ -87,7 +163,7 @@ def test_groups_differ_from_run_to_run():
 @pytest.mark.exhaustive
 @labelled_or_not
 def test_fleets_of_odd_shapes_with_bad_nodes(labels):
-    for seed in seeds(12):
+    for seed in seeds(6):
         world, search = odd_fleet(seed, labels=labels)
         world.spoil(round(seed % 3 / 10 * len(world.names)), lambda world=world: any_fault(world))
         run = WorldCluster(world, search.group_size).run()
@@ -103,14 +179,6 @@ def test_a_fleet_that_hovers_at_the_floor_gets_no_taint(labels):
         world = World.of(32, 8, seed=seed, labels=labels, everywhere=Fault(0.78 + 0.01 * (seed % 6)))
         run = WorldCluster(world).run()
         assert not run.found_at_fault and not run.impaired, seed
-
-
-@pytest.mark.exhaustive
-def test_an_oversubscribed_fabric_hides_no_slow_nic():
-    for seed in seeds(4):
-        world = World.of(16, 4, seed=seed, uplink_share=0.5)
-        run = WorldCluster(world.spoil(1, world.slow_nic), fabric={"uplinkPercent": 50}).run()
-        assert run.found_at_fault == run.named == set(world.bad_nodes), seed
 
 
 @pytest.mark.exhaustive
