@@ -386,6 +386,7 @@ def test_a_node_that_is_taken_after_a_slow_ring_loses_its_pass():
     cluster = settled(4)
     cluster.set_busy(gpu(0), gpu(3))
     cluster.set_faults(slow_nic(1))
+    cluster.garble = lambda _, log: log.partition("[rig 0] floor loopback")[0]  # It ends after its ring.
     cluster.request = "again"
     cluster.until(lambda: cluster.status.run and cluster.reports[NODE].trials_run == cluster.status.run.id)
     cluster.set_busy(gpu(0), gpu(3), NODE)

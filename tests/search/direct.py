@@ -26,7 +26,7 @@ class Outcome(NamedTuple):
         return len({number for number, _ in self.jobs})
 
     def _nodes(self, wanted):
-        faults = (b for b in self.conclusion.blames if b.steady or b.part.kind not in (Kind.UPLINK, Kind.SPINE))
+        faults = (b for b in self.conclusion.blames if not b.uneven)
         return {name for blame in faults if wanted(blame) for name in blame.nodes}
 
     @property

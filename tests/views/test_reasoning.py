@@ -112,4 +112,5 @@ def test_a_finding_counts_only_the_taints_that_its_check_holds_for_it(other):
 def test_a_failure_that_fits_two_causes_says_that_it_taints_nothing():
     fake = FakeCluster(8, [{"kind": "uplink-slow", "block": "block-1", "factor": 0.4}], per_block=4)
     fake.set_busy(*fake.nodes.keys() - {NODE, gpu(4), gpu(5)})
-    assert "nothing is tainted for it" in builders.details(fake.wait(seconds=0), NODE).reasoning[-1]
+    assert "nothing is tainted for it" in builders.details(fake.wait(seconds=0), NODE).reasoning[-2]
+    assert "about as well: a fault in the uplink of" in builders.details(fake, NODE).reasoning[-1]

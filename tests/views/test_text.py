@@ -29,6 +29,7 @@ from trainready.controller.inventory import take_inventory
 from trainready.findings import REASONS, Reason, Scope, fix_of
 from trainready.kube import ApiError
 from trainready.kube.kinds import CHECKS, LEASES, NODES, PODS
+from trainready.views.words import ranges
 from trainready.views import terminal
 from trainready.views.check import NoAnswer
 from trainready.views.explain import explanation
@@ -142,8 +143,8 @@ def test_explain_shows_the_trials_that_blame_a_node():
     details = explain(SLOW_NIC)
     assert [layer.outcome for layer in details.checklist] == ["Passed"] * 8 + ["Failed", "Not measured"]
     pairs = [test for test in details.trials if test.purpose == "Pair"]
-    assert len({test.partners for test in pairs}) == 2 and {test.outcome for test in pairs} == {"Slow"}
-    assert all(test.partners[0] in details.reasoning[0] for test in pairs)
+    assert len({test.partners for test in pairs}) > 2 and {test.outcome for test in pairs} == {"Slow"}
+    assert ranges(test.partners[0] for test in pairs) in details.reasoning[0]
     assert [(port.nic, port.bus_bandwidth) for port in details.ports if port.reasons] == [("mlx5_9", 23.5)]
     assert "rail 5 reached 24GB/s, and 7 other rails 47GB/s or more" in details.reasoning[1]
     assert details.checklist[8].expected.startswith(">= ")
@@ -182,8 +183,7 @@ def test_every_reason_of_an_area_has_one_layer(reason):
 
 def test_a_ring_across_blocks_has_the_lower_floor_of_an_oversubscribed_fabric():
     trials = collector(fabric=Fabric(uplink_percent=50)).node_details()[1].trials
-    screen, pair = trials[0], trials[1]
-    assert pair.floor == pytest.approx(2 * screen.floor, abs=0.2)
+    assert max(one.floor for one in trials) == pytest.approx(2 * trials[0].floor, abs=0.2)
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ last one stopped, and nodes may come and go between calls.
 """
 
 from trainready.search.conclusion import conclude
-from trainready.search.model import Blame, Candidates, Conclusion, Kind, Member, Part, Try
+from trainready.search.model import PATHS, Blame, Candidates, Conclusion, Kind, Member, Part, Try
 from trainready.search.planner import plan
 
-__all__ = ["Blame", "Candidates", "Conclusion", "Kind", "Member", "Part", "Try", "conclude", "plan"]
+__all__ = ["PATHS", "Blame", "Candidates", "Conclusion", "Kind", "Member", "Part", "Try", "conclude", "plan"]

@@ -10,7 +10,7 @@ from itertools import groupby
 from math import comb, log
 from statistics import median
 
-from trainready.search.model import Candidates, Kind, Part, Try
+from trainready.search.model import PATHS, Candidates, Kind, Part, Try
 
 FAULTY = {Kind.NODE: 1e-2, Kind.LEAF: 1e-3, Kind.UPLINK: 1e-3, Kind.SPINE: 1e-4, Kind.FLEET: 1e-4}
 """The chance that a part is at fault, before any try."""
@@ -87,14 +87,15 @@ def _faults(fleet: Candidates, part: Part, tries: Sequence[Try]) -> Iterator[Cau
     if own and fleet.members[part.name].faulty:
         yield Cause(part, 0, _bad(tries), steady=True)
         return
-    if part.kind not in (Kind.UPLINK, Kind.SPINE):
+    if part.kind not in PATHS:
         tries = [one for one in tries if not (one.good and one.lenient)]
     at_times = -log(AT_TIMES * (fleet.members[part.name].odds if own else 1))
     for rail, cost, seen in _reaches(tries):
         cost, bad = cost - log(FAULTY[part.kind]), _bad(seen)
         yield Cause(part, cost - log(1 - AT_TIMES) - log(ESCAPES) * (len(seen) - len(bad)), bad, True, rail)
-        bursts, explained = _in_bursts(seen)
-        yield Cause(part, cost + at_times + bursts, explained, rail=rail)
+        if part.kind is not Kind.SPINE:
+            bursts, explained = _in_bursts(seen)
+            yield Cause(part, cost + at_times + bursts, explained, rail=rail)
         if not own:  # Colliding flows, for one, hit each try by itself.
             yield Cause(part, cost + at_times + at_any_rate(len(bad), len(seen)), bad, rail=rail)
 

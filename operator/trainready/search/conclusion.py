@@ -8,7 +8,7 @@ from statistics import median
 
 from trainready.search.causes import AT_TIMES, FAULTY, at_any_rate, by_part, causes
 from trainready.search.explanation import SETTLED, Explanation
-from trainready.search.model import Blame, Candidates, Conclusion, Kind, Part, Try
+from trainready.search.model import PATHS, Blame, Candidates, Conclusion, Kind, Part, Try
 
 SURE, LIKELY = 2000, 20
 """The odds at which a part is named, and those at which a failure is reported with its cause left open."""
@@ -16,12 +16,10 @@ MOST_CARRIED = 100
 """The most that earlier runs add to a node's odds."""
 BAD_SLOTS, SLOTS_BESIDE_A_PASS = 6, 3
 """A named part failed in this many slots. A named node did so while its own switch carried a good try."""
-WITNESSES = 18
-"""With no block known, this many other nodes must pass beside a node, so that some share its switch."""
+WITNESSES, SWEPT = 18, 0.9
+"""With no block known, so many others must pass beside a node, and this share of idle nodes must be tried."""
 SAME_RATE, SLOW_ALIKE, CRASH_ALIKE = 0.05, 0.1, 0.6
 """Rates this close are alike. A switch takes three alike nodes, and this many more for each other bad one."""
-
-_PATHS = (Kind.UPLINK, Kind.SPINE)
 
 
 class _Judge:
@@ -32,6 +30,7 @@ class _Judge:
         self.passes: dict[object, list[Try]] = defaultdict(list)
         for one in self.through.get(Part(Kind.FLEET), ()):
             self.passes[one.job, one.slot] += [one] * (one.good and not one.lenient)
+        self.swept = len(self.own) >= SWEPT * sum(member.available for member in fleet.members.values())
         self.suspects: set[Part] = set()
         self.odds = {name: self._faded(name) for name in self.own if fleet.members[name].odds > 1}
         usual = -log(FAULTY[Kind.NODE] * AT_TIMES)
@@ -48,9 +47,6 @@ class _Judge:
 
     def block(self, name: str) -> str | None:
         return self.fleet.members[name].block if name in self.fleet.members else None
-
-    def has_good_ring(self, name: str) -> bool:
-        return any(one.good and one.is_ring for one in self.own[name])
 
     def loops_well(self, name: str) -> bool:
         loops = [one.good for one in self.own[name] if len(one.members) == 1]
@@ -72,7 +68,7 @@ class _Judge:
         witnesses = {member for passes in beside for other in passes for member in other.members}
         others = len(self.fleet.members) - sum(part.kind is Kind.NODE for part in self.suspects)
         enough = len(witnesses) >= min(WITNESSES, 0.75 * others) and sum(map(bool, beside)) >= SLOTS_BESIDE_A_PASS
-        return "" if enough and not self.loops_well(name) else "its block is not known"
+        return "" if enough and self.swept and not self.loops_well(name) else "its block is not known"
 
     def blames(self) -> Iterator[Blame]:
         for part, chosen in list(self.best.chosen.items()):
@@ -82,7 +78,7 @@ class _Judge:
             bad = tuple(dict.fromkeys(one for cause in chosen for one in cause.explains))
             steady, rival = all(cause.steady for cause in chosen), self.best.without(part)
             brief = len({(one.job, one.slot) for one in bad}) < BAD_SLOTS
-            if brief and not steady and part.kind not in (Kind.NODE, *_PATHS):
+            if brief and not steady and part.kind not in (Kind.NODE, *PATHS):
                 continue
             doubt = self._why_not_the_node(part.name, bad) if part.kind is Kind.NODE else ""
             doubt = doubt or ("too few tries" if brief or rival.cost < log(SURE) else "")
@@ -123,6 +119,7 @@ def _with_unknown_switches(judge: _Judge, blames: list[Blame]) -> Iterator[tuple
     yield from ((b, not b.doubt or b.part.kind is Kind.FLEET) for b in blames if b not in rates)
     held = {one for blame in rates for one in blame.tries}
     stray = [t.figure for t in judge.through.get(Part(Kind.FLEET), ()) if t.is_ring and not (t.good or t in held)]
+    whole = len(judge.own) >= SWEPT * len(judge.fleet.members)
     behind: dict[tuple[Kind, Blame], list[Blame]] = defaultdict(list)
     for blame, rate in rates.items():
         alike = [
@@ -132,14 +129,14 @@ def _with_unknown_switches(judge: _Judge, blames: list[Blame]) -> Iterator[tuple
             and (other.rails == blame.rails or not (other.steady and blame.steady))
         ]
         by_chance = (len(rates) - len(alike)) * (SLOW_ALIKE if rate else CRASH_ALIKE)
-        many = len(alike) >= 2 + all(other.steady for other in alike) + by_chance
+        many = len(alike) >= 2 + (whole and all(other.steady for other in alike)) + by_chance
         echoes = sum(abs(figure - rate) <= SAME_RATE * rate for figure in stray)
         # Behind a slow uplink it is the majority of one job that looks healthy, whichever side that is.
         sound_nics, once = judge.loops_well(blame.part.name), len({one.job for one in blame.tries}) == 1
         located = blame.steady and (blame.unfit or not blame.doubt) and not (sound_nics and once)
         if not many and (blame.steady or echoes * 3 < 3 + len(stray)):
             yield replace(blame, unfit=located and blame.unfit), not blame.doubt
-        elif located and (sound_nics or blame.rails):
+        elif located and len(alike) > 2 and (sound_nics or blame.rails):
             kind = Kind.UPLINK if sound_nics else Kind.LEAF
             behind[next((key for key in behind if key[0] is kind and key[1] in alike), (kind, blame))] += [blame]
         else:
@@ -157,17 +154,17 @@ def conclude(fleet: Candidates, tries: Iterable[Try]) -> Conclusion:
     failing, settled = set[str](), set[str]()
     for blame, final in _with_unknown_switches(judge, list(judge.blames())):
         found.blames.append(blame)
-        failing.update(() if blame.part.kind in _PATHS else blame.nodes)
-        if blame.steady or blame.part.kind not in _PATHS:
+        failing.update(() if blame.part.kind in PATHS else blame.nodes)
+        if not blame.uneven:
             (settled if final else found.unclear).update(blame.nodes)
     for name, own in judge.own.items():
         member = fleet.members[name]
         if not (name in suspects or name in failing or member.faulty or member.unsettled):
             rings = [one for one in own if len(one.members) > 1]
             explained = all(one.good or judge.best.is_fault(one) for one in rings)
-            if judge.has_good_ring(name) or (explained and any(one.good for one in own)):
+            if any(one.good and one.is_ring for one in rings) or (explained and any(one.good for one in own)):
                 found.passed.add(name)
-        if name not in found.passed or not judge.has_good_ring(name):
+        if name not in found.passed or not any(t.good and t.is_ring and t.crosses >= member.must_cross for t in own):
             found.unclear.add(name)
     found.unclear -= settled | {name for name in failing if fleet.members[name].blamed}
     return found

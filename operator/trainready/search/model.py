@@ -18,6 +18,8 @@ class Member:
     """A step that the search does not see needs another job."""
     doubted: bool = False
     """It failed in an earlier run."""
+    must_cross: bool = False
+    """Only a ring across blocks can clear that failure."""
     blamed: bool = False
     """An earlier run blamed it, and that stands until it passes."""
     odds: float = 1
@@ -70,6 +72,9 @@ class Kind(StrEnum):
     DIP = "passing dips"
 
 
+PATHS = (Kind.UPLINK, Kind.SPINE)
+
+
 class Part(NamedTuple):
     kind: Kind
     name: str = ""
@@ -91,6 +96,11 @@ class Blame:
     """Why the part is not named, if it is not."""
     unfit: bool = False
     """Whatever the cause is, it lies in these nodes or their own switches."""
+
+    @property
+    def uneven(self) -> bool:
+        """Whether paths between blocks are slow at times, which is no failure."""
+        return self.part.kind in PATHS and not self.steady
 
 
 @dataclass

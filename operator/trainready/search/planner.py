@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Sequence
 from itertools import zip_longest
 
 from trainready.search.conclusion import conclude
-from trainready.search.model import Candidates, Kind, Try
+from trainready.search.model import Candidates, Kind, Part, Try
 
 MAX_ROUNDS = 6
 
@@ -64,7 +64,7 @@ def plan(
     usable = sorted(name for name, member in members.items() if member.available and not member.faulty)
     rng.shuffle(usable)
     usable = [name for name in usable if name not in taken]
-    blamed = {name: blame for blame in known.blames for name in blame.nodes}
+    blamed = {name: blame for blame in known.blames if not blame.uneven for name in blame.nodes}
     wanted = [n for n in usable if members[n].subject and (n not in met or n in known.unclear)]
     busy = set(wanted) | blamed.keys()
     spare = _by_block(fleet, (n for n in usable if n not in busy and (n in known.passed or n not in met)))
@@ -88,6 +88,8 @@ def plan(
         if any(n not in met or members[n].unsettled for n in group if members[n].subject) or is_long(name):
             return True
         new = [other for other in group if other not in met[name]]
+        if name in known.passed and (blame or members[name].must_cross):
+            return not {members[other].block for other in new} <= {members[n].block for n in met[name] if n in members}
         if blame and blame.unfit and blame.part.kind is not Kind.UPLINK and members[name].block:
             return any(members[other].block == members[name].block for other in new)
         return bool(new)
@@ -100,6 +102,12 @@ def plan(
     first = _first_groups(fleet, [name for name in wanted if name in rest], rng)
     groups += [filled(group, 2) if len(group) == 1 else group for group in first]
     groups = list(filter(tells_more, groups))
+    doubts = [blame for blame in known.blames if blame.doubt and not known.unclear.isdisjoint(blame.nodes)]
+    if any(blame.part.kind is Kind.NODE and not members[blame.part.name].block for blame in doubts):
+        groups += _cut([name for name in spare[""] if name not in met], size)  # Any may share its switch.
+    if not taken and any(blame.part.kind is Kind.UPLINK and Part(Kind.SPINE) in blame.rivals for blame in doubts):
+        ends = sorted(filter(None, spare.values()), key=len)[-2:]  # A ring between other blocks tells which.
+        groups += [[names[0] for names in ends]] if len(ends) == 2 else []
     # A node runs alone only if no other job can free a partner for it.
     rings = [group for group in groups if len(group) > 1] or ([] if taken else groups)
     return [(_ring(fleet, group), any(map(is_long, group))) for group in rings]

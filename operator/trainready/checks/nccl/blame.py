@@ -13,10 +13,9 @@ from trainready.rules.common import listed
 from trainready.rules.nccl.results import rate
 from trainready.rules.nccl.warnings import EXPLAINED_REASONS, cause_of_crash
 from trainready.rules.network.perftest import write_clause
-from trainready.search import Blame, Conclusion, Kind, Part, Try
+from trainready.search import PATHS, Blame, Conclusion, Kind, Part, Try
 
 MOST_ODDS = 10**6
-_PATHS = (Kind.UPLINK, Kind.SPINE)
 
 
 def _rails(blame: Blame, at_fault: set[str]) -> list[int]:
@@ -80,7 +79,7 @@ def _described(trials: Trials, blame: Blame, name: str | None, rails: Sequence[i
     elif kind is Kind.UPLINK and named:
         reason, block = Reason.UPLINK_SLOW, blame.part.name
         message = f"Rings within {place} pass, but with other nodes they {seen}"
-    elif kind in _PATHS and (blocks := sorted(set(filter(None, map(trials.block, blame.nodes))))):
+    elif kind in PATHS and (blocks := sorted(set(filter(None, map(trials.block, blame.nodes))))):
         reason, named = Reason.UPLINK_SLOW, False
         message = f"Rings to and from {listed(blocks, 4)} {seen}, and pass within each. The uplink of any of them may be the cause"
     else:
@@ -133,11 +132,11 @@ def _located(trials: Trials, blame: Blame, name: str, found: NodeFinding, passed
 
 def _findings(trials: Trials, conclusion: Conclusion) -> Iterator[tuple[str, Finding]]:
     at_fault = {blame.part.name for blame in conclusion.blames if blame.part.kind is Kind.NODE}
-    uneven = [blame for blame in conclusion.blames if blame.part.kind in _PATHS and not blame.steady]
+    uneven = [blame for blame in conclusion.blames if blame.uneven]
     message = f"{sum(len(blame.tries) for blame in uneven)} tries across blocks were slow and the rest fast"
     for name in {name for blame in uneven for name in blame.nodes} & conclusion.passed:
         yield name, finding(Reason.ECMP_IMBALANCE, f"{message}, among nodes that pass")
-    for blame in (blame for blame in conclusion.blames if blame not in uneven):
+    for blame in (blame for blame in conclusion.blames if not blame.uneven):
         kind, rails = blame.part.kind, _rails(blame, at_fault)
         common, unproven = None, kind is Kind.UPLINK and len(blame.nodes) <= 2 and blame.doubt
         for name in blame.nodes:

@@ -12,7 +12,7 @@ from trainready.findings import Assessment, Reason, Severity, finding
 from trainready.rules.nccl.design import design_notes
 from trainready.rules.nccl.floors import OF_ONE_NIC, OF_ONE_NIC_TO_RELEASE
 from trainready.rules.nccl.results import drift, rate
-from trainready.search import Conclusion, Kind, conclude
+from trainready.search import PATHS, Conclusion, conclude
 
 HISTORY_RUNS = 12
 
@@ -156,7 +156,7 @@ def judge_trials(trials: Trials) -> Updates:
         return {}
     conclusion = conclude(trials.fleet, trials.tries)
     updates = _doubtful_partners(trials, conclusion)
-    uplinks = (b for b in conclusion.blames if b.steady and b.part.kind in (Kind.UPLINK, Kind.SPINE))
+    uplinks = (b for b in conclusion.blames if b.steady and b.part.kind in PATHS)
     cut_off = {name for blame in uplinks for name in blame.nodes}
     for name, assessment in with_template_ruled_on(trials, assess(trials, conclusion)).items():
         report = trials.cluster.reports[name]

@@ -183,6 +183,7 @@ class Trials(PoolRun):
             faulty=len(own) > once,
             unsettled=self._unsettled(name),
             doubted=any(not f.shared and f.reason is not Reason.NODE_BANDWIDTH_LOW for f in earlier),
+            must_cross=any(f.shows_in == "RingAcrossBlocks" or f.reason is Reason.UPLINK_SLOW for f in earlier),
             blamed=any(blames_node(f) and f.reason in RING_FAULTS for f in earlier),
             odds=next((past.odds or 1 for past in reversed(report.history) if past.run != self.run.id), 1),
         )
