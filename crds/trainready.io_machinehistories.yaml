@@ -209,6 +209,13 @@ spec:
                           description: Other nodes show that its cause was repaired. It is a Warning until this
                             node is tested again.
                           type: boolean
+                        odds:
+                          description: How many times likelier the NCCL tests make this cause than nextBest, up
+                            to a million.
+                          type: integer
+                        nextBest:
+                          description: The next best explanation of those tests.
+                          type: string
                         notRetested:
                           description: Why the test that found it has not been repeated.
                           type: string

@@ -226,6 +226,13 @@ spec:
                       description: Other nodes show that its cause was repaired. It is a Warning until this node
                         is tested again.
                       type: boolean
+                    odds:
+                      description: How many times likelier the NCCL tests make this cause than nextBest, up to a
+                        million.
+                      type: integer
+                    nextBest:
+                      description: The next best explanation of those tests.
+                      type: string
                     notRetested:
                       description: Why the test that found it has not been repeated.
                       type: string
@@ -431,6 +438,13 @@ spec:
                             description: Other nodes show that its cause was repaired. It is a Warning until this
                               node is tested again.
                             type: boolean
+                          odds:
+                            description: How many times likelier the NCCL tests make this cause than nextBest, up
+                              to a million.
+                            type: integer
+                          nextBest:
+                            description: The next best explanation of those tests.
+                            type: string
                           notRetested:
                             description: Why the test that found it has not been repeated.
                             type: string
@@ -515,6 +529,10 @@ spec:
                   expectedRailBusBandwidth:
                     description: The minimum busbw of one rail, on hardware where every job tests each rail by itself.
                     type: string
+                  uplinkPercent:
+                    description: What rings across blocks reached, as a share of those inside, if all blocks' uplinks
+                      are that slow.
+                    type: integer
                   floorOrigin:
                     description: Where the minimum of the ring, or else of the loopback, comes from.
                     type: string
@@ -770,6 +788,10 @@ spec:
                     unsteady:
                       description: A job with this node was slow at times, and no other node explains that.
                       type: boolean
+                    odds:
+                      description: How much likelier than usual it is, after this run, that the node is slow at
+                        times.
+                      type: integer
               trials:
                 description: The result of each MPIJob in the last run that tested it.
                 type: array
@@ -856,6 +878,35 @@ spec:
                               crashes:
                                 description: How many tries crashed, hung or computed wrong values.
                                 type: integer
+                          partner:
+                            description: The position in members of the node that it was tested with. It is unset
+                              if all of them took part.
+                            type: integer
+                          slot:
+                            description: The slot after which it was tested.
+                            type: integer
+                    repeated:
+                      description: The step that pairs repeated, such as together/AllReduce or rail/5.
+                      type: string
+                    followUps:
+                      description: This node's tries in those pairs, and its loopbacks between them.
+                      type: array
+                      items:
+                        description: One try of this node after the job's ring had failed. The groups of one slot
+                          run side by side.
+                        type: object
+                        required:
+                        - slot
+                        properties:
+                          slot:
+                            description: The slot, from 1.
+                            type: integer
+                          partner:
+                            description: The partner's position in members, from 0. It is unset for a loopback.
+                            type: integer
+                          busBandwidth:
+                            description: Its busbw. It is unset if the try crashed or hung.
+                            type: string
                     alone:
                       description: An all-reduce inside this node.
                       type: object

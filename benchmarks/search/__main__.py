@@ -70,7 +70,9 @@ def _chart(scores: Scores, nodes: int) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.search", description=__doc__)
-    parser.add_argument("scenarios", nargs="*", metavar="SCENARIO", help="`steady` (the default), `bursts` or a name")
+    parser.add_argument(
+        "scenarios", nargs="*", metavar="SCENARIO", help="`steady` (the default), `bursts` or a name"
+    )
     parser.add_argument("--nodes", type=int, default=128, help="nodes in each fleet")
     parser.add_argument("--fleets", type=int, default=10, help="fleets for each scenario")
     parser.add_argument("--chart", type=Path, help="where to write an SVG chart")

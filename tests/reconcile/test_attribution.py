@@ -79,7 +79,11 @@ def test_a_variable_that_turns_nvlink_off_fails_the_pod_spec_and_not_the_gpus():
 def test_a_crash_for_want_of_locked_memory_is_no_fault_of_the_node():
     cluster = FakeCluster(8, [slow_nic(2)])
     crash = r"\1 NCCL WARN Call to ibv_reg_mr failed: Cannot allocate memory\n\1 exit 1"
-    cluster.garble = lambda _, log: re.sub(rf"(\[(together|\S*{gpu(2)}\S*/together|loopback/{gpu(2)}).*\]) exit 0", crash, log) if gpu(2) in log else log
+    cluster.garble = lambda _, log: (
+        re.sub(rf"(\[(together|\S*{gpu(2)}\S*/together|loopback/{gpu(2)}).*\]) exit 0", crash, log)
+        if gpu(2) in log
+        else log
+    )
 
     assert cluster.wait(seconds=0).failures(gpu(2)) == ["MemlockLimited"] and all_taints(cluster) == {}
     assert "IPC_LOCK" in cluster.reports[gpu(2)].findings[0].fix

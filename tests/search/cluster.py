@@ -113,12 +113,12 @@ class WorldCluster(FakeCluster):
         return self._outcome(self.taints().keys() | self.taints(KEYS.impaired).keys())
 
     def probed(self):
-        """Starts a run, and takes it as far as its first MPIJob. Nine tenths of a run's work are its probes."""
+        """Starts a run, and takes it as far as its first MPIJob. Most of a run's work is its probes."""
         self.request = "probed"
         return self.until(lambda: self.status.run and self.status.run.stage is Stage.TRIALS)
 
     def nccl_tests(self, world):
-        """The MPIJobs of a copy of a `probed` cluster. Its `tainted` are the nodes whose findings call for it."""
+        """The MPIJobs of a copy of a `probed` cluster. It stops before the taints that they call for."""
         unchanging = (*self.reports.values(), *self.nodes.values(), *self.created, self.spec, self.status)
         copy = deepcopy(self, {id(value): value for value in unchanging} | {id(self.world): world})
         copy.until(lambda: copy.status.run.stage is not Stage.TRIALS)

@@ -69,7 +69,11 @@ class Search:
         floors = {Collective.ALL_REDUCE: self.floor}
         plan = Plan(purpose, nodes, 8, floors, 0, 0.7 * NIC, 0.7 * NIC, _RAILS, stress=long, blocks=blocks)
         lines = [line for line in steps(plan) if not line.startswith("alone/")]
-        env = {"NODES": " ".join(nodes), "STEPS": "\n".join(lines), "SLOTS": "\n".join(slots(plan) if nodes[1:] else ())}
+        env = {
+            "NODES": " ".join(nodes),
+            "STEPS": "\n".join(lines),
+            "SLOTS": "\n".join(slots(plan) if nodes[1:] else ()),
+        }
         world.begin_job()
         for step in Launcher({f"TRAINREADY_{key}": text for key, text in env.items()}, world.measure).steps:
             seen, figures = set(map(blocks.get, step.nodes)), [figure or 0 for figure in step.figures]

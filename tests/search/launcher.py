@@ -44,13 +44,15 @@ class Step(NamedTuple):
 
 
 class Launcher:
-    """`measure(kind, nodes, rail, clock)` gives one try's figure. The clock counts tries, one after another."""
+    """`measure(kind, nodes, rail, clock)` gives one try's figure. The clock counts tries in a row."""
 
     def __init__(self, env, measure):
         self.nodes, self.measure = tuple(env["TRAINREADY_NODES"].split()), measure
         self.steps, self.clock, self.slot = [], 0, 0
         lines = [line.split() for line in env["TRAINREADY_STEPS"].splitlines()]
-        of = {when: [line for line in lines if line[1] == when] for when in ("each", "always", "single", "slow")}
+        of = {
+            when: [line for line in lines if line[1] == when] for when in ("each", "always", "single", "slow")
+        }
         self._side_by_side([lambda line=line: self._step(line, (line[7],)) for line in of["each"]])
         outcomes = [self._step(line, self.nodes) for line in of["always"]]
         ring = max(outcomes)
@@ -63,7 +65,11 @@ class Launcher:
             self.slot += 1
             outcomes = self._side_by_side([lambda group=group: self._group(group) for group in groups])
             bad, clean = (bad + 1, 0) if any(outcomes) else (bad, clean + 1)
-            slow = [g.partition(":")[0] for g, how in zip(groups, outcomes, strict=True) if how == SLOW and "," in g]
+            slow = [
+                g.partition(":")[0]
+                for g, how in zip(groups, outcomes, strict=True)
+                if how == SLOW and "," in g
+            ]
             slow_pairs = slow_pairs or slow
             if bad * 2 >= BAD_SLOTS and slow_pairs:
                 self._side_by_side([lambda pair=pair: self._each_rail(pair) for pair in slow_pairs])
@@ -85,14 +91,21 @@ class Launcher:
         return outcomes
 
     def _step(self, line, nodes, label=None):
-        (kind, _, which), floor, least, most = line[0].partition("/"), float(line[4]), int(line[5]), int(line[6])
+        (kind, _, which), floor, least, most = (
+            line[0].partition("/"),
+            float(line[4]),
+            int(line[5]),
+            int(line[6]),
+        )
         figures, worst, good = [], 0, 0
         while len(figures) < (most if worst and good < 2 else least) and figures.count(None) < 2:
             rail = int(which) if kind in ("rail", "write") else None
             figures.append(figure := self.measure(kind, nodes, rail, self.clock))
             outcome = CRASHED if figure is None else SLOW * (figure < floor)
             self.clock, worst, good = self.clock + 1, max(worst, outcome), 0 if outcome else good + 1
-        self.steps.append(Step(label or line[0], line[1], floor, self.slot, nodes, figures, "NCCL_DEBUG=INFO" in line))
+        self.steps.append(
+            Step(label or line[0], line[1], floor, self.slot, nodes, figures, "NCCL_DEBUG=INFO" in line)
+        )
         return DIPPED if worst and good else worst
 
     def _group(self, group):
@@ -115,6 +128,8 @@ class Launcher:
         for step in self.steps:
             lines.append(f"[rig 0] floor {step.label} {step.floor} {step.when}")
             for number, figure in enumerate(step.figures, step.slot * 10 + 1):
-                text = printed(step.nodes, 1 if "rail/" in step.label else 8, figure, gdr if step.verbose else None)
+                text = printed(
+                    step.nodes, 1 if "rail/" in step.label else 8, figure, gdr if step.verbose else None
+                )
                 lines += [f"[{step.label} {number}] {line}" for line in text]
         return "\n".join([*lines, "[rig 0] finished"])

@@ -14,6 +14,7 @@ from tests.search.fleets import (
 )
 from tests.search.world import Fault, World
 
+
 @labelled_or_not
 @pytest.mark.parametrize("lasts", ["try", "burst", "job"])
 @pytest.mark.parametrize("where", ["switch", "uplink", "fleet"])

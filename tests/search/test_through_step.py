@@ -16,7 +16,9 @@ from trainready.checks.task_status import PodState
 from trainready.findings import Reason
 
 
-@pytest.mark.parametrize(("lasts", "changes"), [("try", (0.4, 0.6)), ("burst", (0.05, 0.15)), ("job", (0, 0))])
+@pytest.mark.parametrize(
+    ("lasts", "changes"), [("try", (0.4, 0.6)), ("burst", (0.05, 0.15)), ("job", (0, 0))]
+)
 def test_a_burst_holds_for_its_span(lasts, changes):
     world = World.of(2, noise=0, dip_chance=0, everywhere=Fault(0.5, chance=0.5, lasts=lasts))
     figures = [world.measure("together", world.names, None, clock) for clock in range(1000)]
@@ -28,7 +30,10 @@ def test_a_burst_holds_for_its_span(lasts, changes):
     ("fault", "modelled"),
     [
         (slow_nic(0), {"bad_nodes": {gpu(0): Fault(0.5, (5,))}}),
-        ({"kind": "rail-slow", "block": "block-0", "rail": 2, "factor": 0.5}, {"bad_switches": {"block-0": Fault(0.5, (2,))}}),
+        (
+            {"kind": "rail-slow", "block": "block-0", "rail": 2, "factor": 0.5},
+            {"bad_switches": {"block-0": Fault(0.5, (2,))}},
+        ),
     ],
     ids=["NIC", "leaf"],
 )
@@ -72,7 +77,9 @@ def test_one_job_finds_a_bad_node_and_one_releases_it_after_repair(fault):
 def test_a_burst_of_dips_inside_a_node_does_not_taint_it(slow_tries, jobs, verdict):
     world, left = World.of(2, dip_chance=0), iter(range(slow_tries, -99, -1))
     cluster, measure, ever = WorldCluster(world), world.measure, set()
-    world.measure = lambda *step: measure(*step) / (2 if step[:2] == ("alone", (gpu(0),)) and next(left) > 0 else 1)
+    world.measure = lambda *step: (
+        measure(*step) / (2 if step[:2] == ("alone", (gpu(0),)) and next(left) > 0 else 1)
+    )
     cluster.watchers.append(lambda _: ever.update(cluster.taints(), cluster.taints(KEYS.impaired)))
 
     assert (len(cluster.run().jobs), cluster.verdicts[gpu(0)]) == (jobs, verdict)
@@ -85,7 +92,9 @@ def midway(faults, lines):
     cluster.until(lambda: any(live.task.is_job for live in cluster.live.values()))
     ((name, live),) = cluster.live.items()
     cluster.manifests[name] = cluster._output(live.task, cluster.manifests[name]).partition(lines)[0]
-    cluster.live[name] = replace(live, pods={name: PodState(name, "launcher", gpu(0), "Running", cluster.now)})
+    cluster.live[name] = replace(
+        live, pods={name: PodState(name, "launcher", gpu(0), "Running", cluster.now)}
+    )
     return cluster, name
 
 

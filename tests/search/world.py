@@ -64,7 +64,7 @@ class World:
         self._bursts, self._dips = {}, {}
 
     def measure(self, kind, members, rail, clock):
-        """One try at this time of the job, or None if it crashed. The slowest NIC sets the pace, as in NCCL."""
+        """One try at this time of the job, or None if it crashed. The slowest NIC sets the pace."""
         factor = self._dip(members, clock) * self.rng.gauss(1, self.noise)
         if kind == "alone":
             return NVLINK * factor
@@ -85,7 +85,9 @@ class World:
             while self.rng.random() < self.dip_goes_on:
                 end += 1
             self._dips[self.rng.choice(members)] = end, self.rng.uniform(0.4, 0.85)
-        return min((dip for name, (end, dip) in self._dips.items() if name in members and clock < end), default=1)
+        return min(
+            (dip for name, (end, dip) in self._dips.items() if name in members and clock < end), default=1
+        )
 
     def _present(self, place, fault, clock):
         if fault.lasts == "try":

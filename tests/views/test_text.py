@@ -29,7 +29,6 @@ from trainready.controller.inventory import take_inventory
 from trainready.findings import REASONS, Reason, Scope, fix_of
 from trainready.kube import ApiError
 from trainready.kube.kinds import CHECKS, LEASES, NODES, PODS
-from trainready.views.words import ranges
 from trainready.views import terminal
 from trainready.views.check import NoAnswer
 from trainready.views.explain import explanation

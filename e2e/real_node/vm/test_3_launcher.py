@@ -51,7 +51,9 @@ def pair_job():
                 variable["valueFrom"]["fieldRef"]["fieldPath"] = index
             if variable["name"] == "TRAINREADY_STEPS":
                 # The second member's end of the rail is the other NIC, so that the data crosses a link.
-                variable["value"] = variable["value"].replace(f"all/0/{NICS[0]}", f"0/0/{NICS[0]},1/0/{NICS[1]}")
+                variable["value"] = variable["value"].replace(
+                    f"all/0/{NICS[0]}", f"0/0/{NICS[0]},1/0/{NICS[1]}"
+                )
     return body
 
 

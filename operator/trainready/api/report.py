@@ -213,7 +213,7 @@ class PastRun(Model):
     """The busbw of its fastest ring across nodes."""
     unsteady: bool | None = None
     """A job with this node was slow at times, and no other node explains that."""
-    odds: float | None = None
+    odds: int | None = None
     """How much likelier than usual it is, after this run, that the node is slow at times."""
 
 

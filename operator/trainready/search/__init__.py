@@ -1,7 +1,6 @@
 """Finds the cause of slow NCCL rings: `plan` picks the next jobs, and `conclude` names the faults.
 
-The search keeps no state. Both work from the tries so far, so a restarted operator carries on where the
-last one stopped, and nodes may come and go between calls.
+It keeps no state, so a restarted operator carries on, and nodes may come and go between calls.
 """
 
 from trainready.search.conclusion import conclude

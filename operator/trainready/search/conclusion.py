@@ -27,8 +27,8 @@ class _Judge:
         self.fleet, self.through = fleet, by_part(fleet, tries)
         self.best = Explanation(causes(fleet, self.through))
         self.own = {part.name: tries for part, tries in self.through.items() if part.kind is Kind.NODE}
-        self.passes: dict[object, list[Try]] = defaultdict(list)
-        for one in self.through.get(Part(Kind.FLEET), ()):
+        self.tries, self.passes = self.through.get(Part(Kind.FLEET), []), defaultdict[object, list[Try]](list)
+        for one in self.tries:
             self.passes[one.job, one.slot] += [one] * (one.good and not one.lenient)
         self.swept = len(self.own) >= SWEPT * sum(member.available for member in fleet.members.values())
         self.suspects: set[Part] = set()
@@ -52,22 +52,19 @@ class _Judge:
         loops = [one.good for one in self.own[name] if len(one.members) == 1]
         return sum(loops) * 4 > len(loops) * 3
 
+    def _beside(self, bad: Try, block: str | None) -> list[Try]:
+        """The good tries in its slot that went through the same switches of this block."""
+        same = (one for one in self.passes[bad.job, bad.slot] if one.crosses or not bad.crosses)
+        return [one for one in same if block in (None, *map(self.block, one.members))]
+
     def _why_not_the_node(self, name: str, bad: Sequence[Try]) -> str:
         """A burst in a switch hits all that runs through it, so it cannot spare the group next door."""
-        block = self.block(name)
-        beside = [
-            [
-                other
-                for other in self.passes[one.job, one.slot]
-                if block in (None, *map(self.block, other.members)) and (other.crosses or not one.crosses)
-            ]
-            for one in bad
-        ]
-        if block:
-            return "" if sum(map(bool, beside)) >= SLOTS_BESIDE_A_PASS else f"too few good partners in {block}"
+        beside = list(filter(None, (self._beside(one, self.block(name)) for one in bad)))
+        if block := self.block(name):
+            return "" if len(beside) >= SLOTS_BESIDE_A_PASS else f"too few good partners in {block}"
         witnesses = {member for passes in beside for other in passes for member in other.members}
         others = len(self.fleet.members) - sum(part.kind is Kind.NODE for part in self.suspects)
-        enough = len(witnesses) >= min(WITNESSES, 0.75 * others) and sum(map(bool, beside)) >= SLOTS_BESIDE_A_PASS
+        enough = len(witnesses) >= min(WITNESSES, 0.75 * others) and len(beside) >= SLOTS_BESIDE_A_PASS
         return "" if enough and self.swept and not self.loops_well(name) else "its block is not known"
 
     def blames(self) -> Iterator[Blame]:
@@ -83,30 +80,21 @@ class _Judge:
             doubt = self._why_not_the_node(part.name, bad) if part.kind is Kind.NODE else ""
             doubt = doubt or ("too few tries" if brief or rival.cost < log(SURE) else "")
             nodes = self._nodes(part, bad, named=not doubt)
-            block = self.block(nodes[0]) or ""
-            near = Part(Kind.NODE, nodes[0]), Part(Kind.LEAF, block), Part(Kind.UPLINK, block), part
             local = part.kind in (Kind.NODE, Kind.LEAF, Kind.UPLINK) and steady and bool(doubt)
-            yield Blame(
-                part,
-                nodes,
-                bad,
-                steady,
-                rails=tuple(sorted({cause.rail for cause in chosen if cause.rail is not None})),
-                odds=exp(min(rival.cost, SETTLED)),
-                rivals=tuple(dict.fromkeys(cause.part for cause in sorted(rival.added, key=lambda c: -c.cost))),
-                doubt=doubt,
-                unfit=local and self.best.without(*dict.fromkeys(near)).cost >= log(LIKELY),
-            )
+            unfit = local and self.best.without(*self._parts_of(nodes[0])).cost >= log(LIKELY)
+            rails = tuple(sorted({cause.rail for cause in chosen if cause.rail is not None}))
+            rivals = tuple(dict.fromkeys(cause.part for cause in sorted(rival.added, key=lambda c: -c.cost)))
+            yield Blame(part, nodes, bad, steady, rails, exp(min(rival.cost, SETTLED)), rivals, doubt, unfit)
+
+    def _parts_of(self, name: str) -> tuple[Part, ...]:
+        return Part(Kind.NODE, name), *(Part(k, self.block(name) or "") for k in (Kind.LEAF, Kind.UPLINK))
 
     def _nodes(self, part: Part, bad: Sequence[Try], *, named: bool) -> tuple[str, ...]:
-        """The nodes behind the part and, unless it is named, those behind its close rivals."""
-        parts, found = {part, *(p for p in self.suspects if not (named or self.best.chosen.get(p)))}, {}
-        for name in (name for one in bad for name in one.members if name in self.own):
-            block = self.block(name) or ""
-            behind = {Part(Kind.NODE, name), Part(Kind.LEAF, block), Part(Kind.UPLINK, block)}
-            if behind & parts or not part.name:
-                found[name] = part not in behind
-        return tuple(sorted(found, key=lambda name: (found[name], name)))
+        """The nodes behind the part and then, unless it is named, those behind its close rivals."""
+        parts = {part, *(other for other in self.suspects if not (named or self.best.chosen.get(other)))}
+        names = sorted({name for one in bad for name in one.members if name in self.own})
+        behind = (name for name in names if not part.name or parts.intersection(self._parts_of(name)))
+        return tuple(sorted(behind, key=lambda name: part not in self._parts_of(name)))
 
 
 def _rate(tries: Sequence[Try]) -> float:
@@ -118,16 +106,12 @@ def _with_unknown_switches(judge: _Judge, blames: list[Blame]) -> Iterator[tuple
     rates = {b: _rate(b.tries) for b in blames if b.part.kind is Kind.NODE and not judge.block(b.part.name)}
     yield from ((b, not b.doubt or b.part.kind is Kind.FLEET) for b in blames if b not in rates)
     held = {one for blame in rates for one in blame.tries}
-    stray = [t.figure for t in judge.through.get(Part(Kind.FLEET), ()) if t.is_ring and not (t.good or t in held)]
+    stray = [one.figure for one in judge.tries if one.is_ring and not (one.good or one in held)]
     whole = len(judge.own) >= SWEPT * len(judge.fleet.members)
     behind: dict[tuple[Kind, Blame], list[Blame]] = defaultdict(list)
     for blame, rate in rates.items():
-        alike = [
-            other
-            for other in rates
-            if abs(rates[other] - rate) <= SAME_RATE * rate
-            and (other.rails == blame.rails or not (other.steady and blame.steady))
-        ]
+        as_slow = (other for other in rates if abs(rates[other] - rate) <= SAME_RATE * rate)
+        alike = [one for one in as_slow if one.rails == blame.rails or not (one.steady and blame.steady)]
         by_chance = (len(rates) - len(alike)) * (SLOW_ALIKE if rate else CRASH_ALIKE)
         many = len(alike) >= 2 + (whole and all(other.steady for other in alike)) + by_chance
         echoes = sum(abs(figure - rate) <= SAME_RATE * rate for figure in stray)
@@ -138,7 +122,8 @@ def _with_unknown_switches(judge: _Judge, blames: list[Blame]) -> Iterator[tuple
             yield replace(blame, unfit=located and blame.unfit), not blame.doubt
         elif located and len(alike) > 2 and (sound_nics or blame.rails):
             kind = Kind.UPLINK if sound_nics else Kind.LEAF
-            behind[next((key for key in behind if key[0] is kind and key[1] in alike), (kind, blame))] += [blame]
+            first = next((first for same, first in behind if same is kind and first in alike), blame)
+            behind[kind, first].append(blame)
         else:
             doubt = "rings without it fail alike, and its block is not known"
             yield replace(blame, doubt=doubt, unfit=located), not sound_nics
@@ -157,6 +142,8 @@ def conclude(fleet: Candidates, tries: Iterable[Try]) -> Conclusion:
         failing.update(() if blame.part.kind in PATHS else blame.nodes)
         if not blame.uneven:
             (settled if final else found.unclear).update(blame.nodes)
+    uplinks = ((part.name, own) for part, own in judge.through.items() if part.kind is Kind.UPLINK)
+    unproven = {block for block, own in uplinks if not any(one.good for one in own)}
     for name, own in judge.own.items():
         member = fleet.members[name]
         if not (name in suspects or name in failing or member.faulty or member.unsettled):
@@ -164,7 +151,8 @@ def conclude(fleet: Candidates, tries: Iterable[Try]) -> Conclusion:
             explained = all(one.good or judge.best.is_fault(one) for one in rings)
             if any(one.good and one.is_ring for one in rings) or (explained and any(one.good for one in own)):
                 found.passed.add(name)
-        if name not in found.passed or not any(t.good and t.is_ring and t.crosses >= member.must_cross for t in own):
+        must_cross = member.must_cross or member.block in unproven
+        if name not in found.passed or not any(t.good and t.is_ring and t.crosses >= must_cross for t in own):
             found.unclear.add(name)
     found.unclear -= settled | {name for name in failing if fleet.members[name].blamed}
     return found

@@ -33,7 +33,7 @@ class Explanation:
         for cause in causes:
             for one in cause.explains:
                 self._options[one].append(cause)
-        self._improve(self._swap([], [], lambda _: False, self._options), at_any_cost=True)
+        self._improve(self._swap([], [], lambda _: False, self._options)._replace(cost=-1))
         while sum(map(self._improve, self._swaps())):
             self._extra_cost.clear()
 
@@ -41,8 +41,8 @@ class Explanation:
         yield from (self.without(part) for part in list(self.chosen) if part.kind is not Kind.DIP)
         yield from filter(None, (self.including(cause, 0) for cause in self.faults))
 
-    def _improve(self, swap: Swap, *, at_any_cost: bool = False) -> bool:
-        if swap.cost > -_ROUNDING and not at_any_cost:
+    def _improve(self, swap: Swap) -> bool:
+        if swap.cost > -_ROUNDING:
             return False
         for causes, change in ((swap.dropped, list.remove), (swap.added, list.append)):
             for cause in causes:
@@ -78,14 +78,19 @@ class Explanation:
         for cause in sorted([*extra, *kept], key=lambda cause: -cause.cost):
             if cause.cost and all(len(self._holders[one]) + change[one] > 1 for one in cause.explains):
                 change.subtract(cause.explains)
-                extra, drop = ([c for c in extra if c is not cause], drop) if cause in extra else (extra, [*drop, cause])
+                if cause in extra:
+                    extra.remove(cause)
+                else:
+                    drop = [*drop, cause]
         return Swap(sum(c.cost for c in (*add, *extra)) - sum(c.cost for c in drop), [*add, *extra], drop)
 
     def including(self, cause: Cause, limit: float) -> Swap | None:
         """The best explanation with this cause, unless it is sure to cost over `limit` more."""
         if cause in self.chosen.get(cause.part, ()):
             return Swap(0, [], [])
-        drop = [other for other in self._overlapping([cause]) if len(other.explains) <= 2 * len(cause.explains)]
+        drop = [
+            other for other in self._overlapping([cause]) if len(other.explains) <= 2 * len(cause.explains)
+        ]
         if cause.cost - sum(other.cost for other in drop) >= limit:
             return None
         return self._swap([cause], drop, lambda _: False)

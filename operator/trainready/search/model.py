@@ -17,11 +17,9 @@ class Member:
     unsettled: bool = False
     """A step that the search does not see needs another job."""
     doubted: bool = False
-    """It failed in an earlier run."""
     must_cross: bool = False
-    """Only a ring across blocks can clear that failure."""
     blamed: bool = False
-    """An earlier run blamed it, and that stands until it passes."""
+    """Whether it failed in an earlier run, in a way that shows only across blocks, and was blamed for it."""
     odds: float = 1
     """How much likelier than usual earlier runs make it that the node is slow at times."""
 
@@ -78,7 +76,6 @@ PATHS = (Kind.UPLINK, Kind.SPINE)
 class Part(NamedTuple):
     kind: Kind
     name: str = ""
-    """The node or the block, if there is one."""
 
 
 @dataclass(frozen=True, eq=False)

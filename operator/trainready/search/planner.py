@@ -10,6 +10,8 @@ from trainready.search.conclusion import conclude
 from trainready.search.model import Candidates, Kind, Part, Try
 
 MAX_ROUNDS = 6
+Ring = tuple[tuple[str, ...], bool]
+"""Its nodes in order, and whether it is tried eight times even if it passes."""
 
 
 def _cut(names: Sequence[str], size: int) -> list[list[str]]:
@@ -47,67 +49,75 @@ def _ring(fleet: Candidates, group: Sequence[str]) -> tuple[str, ...]:
     return tuple(name for row in zip_longest(*_by_block(fleet, group).values()) for name in row if name)
 
 
-def plan(
-    fleet: Candidates, tries: Iterable[Try], round: int, taken: Collection[str] = ()
-) -> list[tuple[tuple[str, ...], bool]]:
-    """The rings that this round still lacks, and whether each is long. It has used `taken` already.
+class _Round:
+    def __init__(self, fleet: Candidates, tries: Sequence[Try], usable: Sequence[str]) -> None:
+        self.members, self.known = fleet.members, conclude(fleet, tries)
+        self.met: dict[str, set[str]] = defaultdict(set)
+        for group in {one.members for one in tries}:
+            for name in group:
+                self.met[name].update(filter(fleet.members.__contains__, group))
+        passed, unclear = self.known.passed, self.known.unclear
+        self.blamed = {name: b for b in self.known.blames if not b.uneven for name in b.nodes}
+        self.ringed = passed & {name for one in tries if one.good and one.is_ring for name in one.members}
+        self.wanted = [n for n in usable if self.members[n].subject and (n not in self.met or n in unclear)]
+        busy = {*self.wanted, *self.blamed}
+        self.spare = _by_block(
+            fleet, (n for n in usable if n not in busy and (n in passed or n not in self.met))
+        )
 
-    Only earlier rounds' tries count, so the order in which jobs finish changes nothing.
-    """
-    if round > MAX_ROUNDS:
-        return []
-    tries, members = [one for one in tries if one.round < round], fleet.members
-    known, rng, met = conclude(fleet, tries), random.Random(f"{fleet.seed}/{round}"), defaultdict[str, set[str]](set)
-    for group in {one.members for one in tries}:
-        for name in group:
-            met[name].update(group)
-    usable = sorted(name for name, member in members.items() if member.available and not member.faulty)
-    rng.shuffle(usable)
-    usable = [name for name in usable if name not in taken]
-    blamed = {name: blame for blame in known.blames if not blame.uneven for name in blame.nodes}
-    wanted = [n for n in usable if members[n].subject and (n not in met or n in known.unclear)]
-    busy = set(wanted) | blamed.keys()
-    spare = _by_block(fleet, (n for n in usable if n not in busy and (n in known.passed or n not in met)))
+    def is_long(self, name: str) -> bool:
+        return self.known.odds.get(name, 1 if name in self.met else self.members[name].odds) > 1
 
-    def is_long(name: str) -> bool:
-        return known.odds.get(name, 1 if name in met else members[name].odds) > 1
+    def needs_good_company(self, name: str) -> bool:
+        doubted = name in self.blamed or name in self.ringed or self.members[name].doubted
+        return bool(self.spare) and (doubted or self.is_long(name))
 
-    def filled(group: list[str], size: int) -> list[str]:
+    def blocks(self, names: Iterable[str]) -> set[str]:
+        return {self.members[name].block or "" for name in names}
+
+    def filled(self, group: list[str], size: int) -> list[str]:
         """The group with good nodes that it has not met, from its own block and then from another."""
-        home, seen = members[group[0]].block or "", met.get(group[0], set())
-        been = {members[name].block for name in seen if name in members}
+        spare, home, met = self.spare, min(self.blocks(group)), self.met.get(group[0], set())
+        been = self.blocks(met)
         away = min(spare, key=lambda b: (b == home or not spare[b], b in been, -len(spare[b])), default=home)
-        for block, most in ((home, max(size // 2, len(group) + 2)), (away, size), (home, size)):
-            spare[block].sort(key=lambda name: name not in seen)
-            room = min(most, size - (block == home != away and bool(spare[away]) and size > 2)) - len(group)
-            group = group + [spare[block].pop() for _ in range(min(room, len(spare[block])))]
+        mates = min(max(size // 2, len(group) + 2), max(2, size - 1))
+        for block, most in ((home, mates), (away, size), (home, size)):
+            spare[block].sort(key=lambda name: name not in met)
+            group = group + [spare[block].pop() for _ in range(min(most - len(group), len(spare[block])))]
         return group
 
-    def tells_more(group: Sequence[str]) -> bool:
-        name, blame = group[0], blamed.get(group[0])
-        if any(n not in met or members[n].unsettled for n in group if members[n].subject) or is_long(name):
+    def tells_more(self, group: Sequence[str]) -> bool:
+        name, blame = group[0], self.blamed.get(group[0])
+        if name not in self.met or self.is_long(name) or any(self.members[n].unsettled for n in group):
             return True
-        new = [other for other in group if other not in met[name]]
-        if name in known.passed and (blame or members[name].must_cross):
-            return not {members[other].block for other in new} <= {members[n].block for n in met[name] if n in members}
-        if blame and blame.unfit and blame.part.kind is not Kind.UPLINK and members[name].block:
-            return any(members[other].block == members[name].block for other in new)
-        return bool(new)
+        new = self.blocks(other for other in group if other not in self.met[name])
+        if name in self.ringed:  # Only its uplink is in doubt.
+            return not new <= self.blocks(self.met[name])
+        needs_a_mate = blame and blame.unfit and blame.part.kind is not Kind.UPLINK
+        return self.blocks([name]) <= new if needs_a_mate else bool(new)
 
-    doubted = [n for n in wanted if spare and (n in blamed or is_long(n) or members[n].doubted)]
-    size, groups = fleet.retest_size, []
-    for block, own in _by_block(fleet, doubted).items():
-        groups += [filled(piece, size) for piece in _cut(own, size // 2 if block or own[0] not in met else 1)]
-    rest = dict.fromkeys(wanted).keys() - set(doubted)
-    first = _first_groups(fleet, [name for name in wanted if name in rest], rng)
-    groups += [filled(group, 2) if len(group) == 1 else group for group in first]
-    groups = list(filter(tells_more, groups))
-    doubts = [blame for blame in known.blames if blame.doubt and not known.unclear.isdisjoint(blame.nodes)]
-    if any(blame.part.kind is Kind.NODE and not members[blame.part.name].block for blame in doubts):
-        groups += _cut([name for name in spare[""] if name not in met], size)  # Any may share its switch.
-    if not taken and any(blame.part.kind is Kind.UPLINK and Part(Kind.SPINE) in blame.rivals for blame in doubts):
-        ends = sorted(filter(None, spare.values()), key=len)[-2:]  # A ring between other blocks tells which.
-        groups += [[names[0] for names in ends]] if len(ends) == 2 else []
+    def controls(self, size: int, *, started: bool) -> list[list[str]]:
+        """Rings of good nodes: all that may share a suspect's switch, or two that use other uplinks."""
+        doubts = [b for b in self.known.blames if b.doubt and not self.known.unclear.isdisjoint(b.nodes)]
+        if any(b.part.kind is Kind.NODE and not self.members[b.part.name].block for b in doubts):
+            return _cut([name for name in self.spare[""] if name not in self.met], size)
+        ends = [names[0] for names in self.spare.values() if names][:2]
+        all_uplinks = any(b.part.kind is Kind.UPLINK and Part(Kind.SPINE) in b.rivals for b in doubts)
+        return [ends] if all_uplinks and len(ends) == 2 and not started else []
+
+
+def plan(fleet: Candidates, tries: Iterable[Try], round: int, taken: Collection[str] = ()) -> list[Ring]:
+    """The rings that this round lacks, having used `taken`. Only the tries of earlier rounds count."""
+    rng, size = random.Random(f"{fleet.seed}/{round}"), fleet.retest_size
+    usable = sorted(n for n, member in fleet.members.items() if member.available and not member.faulty)
+    usable = [name for name in rng.sample(usable, len(usable)) if name not in taken and round <= MAX_ROUNDS]
+    state, groups = _Round(fleet, [one for one in tries if one.round < round], usable), []
+    rest = [name for name in state.wanted if not state.needs_good_company(name)]
+    for block, own in _by_block(fleet, list(filter(state.needs_good_company, state.wanted))).items():
+        pieces = _cut(own, size // 2 if block or own[0] not in state.met else 1)
+        groups += [state.filled(piece, size) for piece in pieces]
+    groups += [state.filled(group, 2) for group in _first_groups(fleet, rest, rng)]
+    groups = [*filter(state.tells_more, groups), *state.controls(size, started=bool(taken))]
     # A node runs alone only if no other job can free a partner for it.
-    rings = [group for group in groups if len(group) > 1] or ([] if taken else groups)
-    return [(_ring(fleet, group), any(map(is_long, group))) for group in rings]
+    groups = [group for group in groups if len(group) > 1] or ([] if taken else groups)
+    return [(_ring(fleet, group), any(map(state.is_long, group))) for group in groups]

@@ -370,7 +370,7 @@ case $STAND_IN_STEP in rail/0) ;; *) ! grep -q worker-1 "$root/job-$job" || busb
 rm "$root/job-$job"
 echo "# nThread 1 nGpus 1 minBytes 2147483648 maxBytes 8589934592"
 [ "$busbw" != crash ] || { echo "host: Test NCCL failure common.cu:1 'unhandled system error'" && exit 3; }
-echo "   8589934592  2147483648  float    sum    -1  900.0   5.00  0.10      0  900.0   5.00  $busbw.00      0"
+echo "   8589934592  2147483648  float  sum  -1  900.0  5.00  0.10  0  900.0  5.00  $busbw.00  0"
 echo "# Avg bus bandwidth    : 20"
 """
 
@@ -405,7 +405,9 @@ def test_a_job_that_passes_runs_no_slot(job: Job) -> None:
 
 def test_a_ring_with_a_lowered_floor_is_followed_by_pairs_with_the_full_one(job: Job) -> None:
     outcome = follow_up(job, "400", TRAINREADY_LEAST_SLOTS="1")
-    floors = {label: floor for label, floor in LauncherLog.read(outcome.log).floors.items() if "pair/" in label}
+    floors = {
+        label: floor for label, floor in LauncherLog.read(outcome.log).floors.items() if "pair/" in label
+    }
     assert floors == {f"pair/{pair}/together/AllReduce": 300 for pair in ("gpu-a,gpu-c", "gpu-b,gpu-d")}
 
 
@@ -414,13 +416,17 @@ def test_a_slow_ring_goes_on_in_groups_side_by_side_until_six_slots_have_failed(
     outcome = follow_up(job, "100")
     trials = trials_of(outcome)
 
-    assert [(one.slot, one.bus_bandwidth) for one in trials["gpu-c"].follow_ups] == [(n, 100) for n in range(1, 7)]
+    assert [(one.slot, one.bus_bandwidth) for one in trials["gpu-c"].follow_ups] == [
+        (n, 100) for n in range(1, 7)
+    ]
     assert {one.partner for one in trials["gpu-c"].follow_ups} == {None, 0, 1, 3}
     for name in ("gpu-a", "gpu-b", "gpu-d"):
         assert [one.bus_bandwidth for one in trials[name].follow_ups] == [
             100 if one.partner == 2 else 400 for one in trials[name].follow_ups
         ]
-    rails = [(one.rail, one.slot, one.bus_bandwidth, bool(one.write_bandwidth)) for one in trials["gpu-c"].rails]
+    rails = [
+        (one.rail, one.slot, one.bus_bandwidth, bool(one.write_bandwidth)) for one in trials["gpu-c"].rails
+    ]
     assert rails == [(0, 3, 400, False), (1, 3, 100, True)] and not trials["gpu-b"].rails
     assert outcome.log.endswith("[rig 0] finished\n")
 
@@ -428,7 +434,9 @@ def test_a_slow_ring_goes_on_in_groups_side_by_side_until_six_slots_have_failed(
 @pytest.mark.exhaustive
 def test_a_crash_takes_four_slots_and_no_rail(job: Job) -> None:
     trials = trials_of(follow_up(job, "crash"))
-    assert [(one.slot, one.bus_bandwidth) for one in trials["gpu-c"].follow_ups] == [(n, None) for n in range(1, 5)]
+    assert [(one.slot, one.bus_bandwidth) for one in trials["gpu-c"].follow_ups] == [
+        (n, None) for n in range(1, 5)
+    ]
     assert not any(trial.rails for trial in trials.values())
 
 

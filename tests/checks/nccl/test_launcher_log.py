@@ -70,7 +70,13 @@ def test_a_program_that_mpirun_cannot_find_is_named_with_the_field_that_places_i
     assert problem.endswith("cannot find or run /usr/local/bin/all_reduce_perf; check spec.nccl.binDir")
 
 
-@given(st.lists(st.sampled_from(step(RING).splitlines()) | st.builds("[{} 11] {}".format, LABELS, st.text()) | st.text()))
+@given(
+    st.lists(
+        st.sampled_from(step(RING).splitlines())
+        | st.builds("[{} 11] {}".format, LABELS, st.text())
+        | st.text()
+    )
+)
 def test_any_log_gives_a_trial_for_each_member(lines):
     assert read_launcher_log(TASK, LauncherLog.read("\n".join(lines)), 8).keys() == {"a", "b"}
 

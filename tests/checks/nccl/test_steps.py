@@ -63,7 +63,9 @@ def test_ib_write_bw_is_told_a_data_port_other_than_the_first(ports, settings):
 
 def groups_by_slot(blocks, gpus=8, **more):
     nodes = tuple(f"{block}{number}" for number, block in enumerate(blocks))
-    plan = Plan(Purpose.SCREEN, nodes, gpus, blocks={node: node[0].strip("_") or None for node in nodes}, **more)
+    plan = Plan(
+        Purpose.SCREEN, nodes, gpus, blocks={node: node[0].strip("_") or None for node in nodes}, **more
+    )
     return nodes, [[group.split(",") for group in line.split()] for line in slots(plan)]
 
 
@@ -75,12 +77,16 @@ def test_the_groups_of_a_slot_are_disjoint_and_every_node_gets_a_partner(blocks,
         used = [node for group in groups for node in group]
         assert used and len(used) == len(set(used)) and (gpus == 1 or set(used) == set(nodes))
         assert gpus > 1 or {len(group) for group in groups} == {2}
-    assert {node for groups in found[:6] for group in groups if len(group) == 2 for node in group} == set(nodes)
+    assert {node for groups in found[:6] for group in groups if len(group) == 2 for node in group} == set(
+        nodes
+    )
 
 
 def test_every_pair_of_a_full_group_meets():
     nodes, found = groups_by_slot("abababab")
-    assert {frozenset(group) for groups in found for group in groups} >= set(map(frozenset, combinations(nodes, 2)))
+    assert {frozenset(group) for groups in found for group in groups} >= set(
+        map(frozenset, combinations(nodes, 2))
+    )
 
 
 def test_only_pairs_inside_a_block_get_their_full_floor_back():

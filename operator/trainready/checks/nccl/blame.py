@@ -41,7 +41,9 @@ def _rail_clause(trials: Trials, tries: Sequence[Try], rails: Sequence[int], dev
 
 def _in_words(rivals: Sequence[Part]) -> str:
     names = {Kind.NODE: "{}", Kind.LEAF: "a leaf switch of {}", Kind.UPLINK: "the uplink of {}"}
-    faults = [names.get(part.kind, part.kind).format(part.name) for part in rivals if part.kind is not Kind.DIP]
+    faults = [
+        names.get(part.kind, part.kind).format(part.name) for part in rivals if part.kind is not Kind.DIP
+    ]
     if not faults:
         return "passing dips on healthy hardware"
     return f"{'a fault' if len(faults) == 1 else 'separate faults'} in {listed(faults, 3)}"
@@ -52,7 +54,10 @@ def _described(trials: Trials, blame: Blame, name: str | None, rails: Sequence[i
     kind, named = blame.part.kind, not blame.doubt
     tries = [one for one in blame.tries if name is None or name in one.members]
     rings = [one for one in tries if one.is_ring] or tries
-    crashed, best = sum(not one.figure for one in rings) * 2 > len(rings), max(rings, key=lambda one: one.figure)
+    crashed, best = (
+        sum(not one.figure for one in rings) * 2 > len(rings),
+        max(rings, key=lambda one: one.figure),
+    )
     seen = "crashed or hung" if crashed else f"reached {rate(best.figure)}, under {rate(best.floor)}"
     seen += "" if blame.steady else f", on {len(rings)} tries and not on others"
     entries = trials.cluster.reports[name].gpu_nic_map if name else ()
@@ -68,7 +73,8 @@ def _described(trials: Trials, blame: Blame, name: str | None, rails: Sequence[i
         message = f"Paired with good nodes ({partners}), the {ring} {seen}"
     elif name and blame.unfit and _alone_in_its_block(trials, name) and _loops_badly(tries):
         reason, block, named = Reason.RAIL_DOWN if crashed else Reason.RAIL_SLOW, trials.block(name), True
-        message = f"Every {ring} through {name} {seen}. It is the only node of {block}, so the cause may be its own NIC or the switch"
+        message = f"Every {ring} through {name} {seen}. It is the only node of {block}, "
+        message += "so the cause may be its own NIC or the switch"
         fix["fix"] = "Check the NIC and its cable, then the leaf switch that the cable leads to."
     elif name:
         company = f"With {partners}" if partners else "Looped through its own NICs"
@@ -81,10 +87,15 @@ def _described(trials: Trials, blame: Blame, name: str | None, rails: Sequence[i
         message = f"Rings within {place} pass, but with other nodes they {seen}"
     elif kind in PATHS and (blocks := sorted(set(filter(None, map(trials.block, blame.nodes))))):
         reason, named = Reason.UPLINK_SLOW, False
-        message = f"Rings to and from {listed(blocks, 4)} {seen}, and pass within each. The uplink of any of them may be the cause"
+        message = f"Rings to and from {listed(blocks, 4)} {seen}, and pass within each. "
+        message += "The uplink of any of them may be the cause"
     else:
         # Partners get no finding, and without theirs the rest might not count as a shared fault.
-        named = blame.steady and trials.subjects.issuperset(blame.nodes) and len(blame.nodes) * 2 > len(trials.pool.names)
+        named = (
+            blame.steady
+            and trials.subjects.issuperset(blame.nodes)
+            and len(blame.nodes) * 2 > len(trials.pool.names)
+        )
         message = f"No pair clearly passed: the {ring} {seen}"
     found = finding(
         reason,
@@ -148,13 +159,17 @@ def _findings(trials: Trials, conclusion: Conclusion) -> Iterator[tuple[str, Fin
                 yield name, (common := common or _described(trials, blame, None, rails))
     if percent := trials.uplink_percent:
         message = f"Rings across blocks reach {percent}% of those inside, and the blocks' uplinks are alike"
-        fix = f"If they are oversubscribed by design, set spec.fabric.uplinkPercent: {percent}. If not, check the spines."
-        note = finding(Reason.UPLINK_SLOW, message, severity=Severity.WARNING, fix=fix, observed=f"{percent}%")
+        fix = f"If that is by design, set spec.fabric.uplinkPercent to {percent}. If not, check the spines."
+        note = finding(
+            Reason.UPLINK_SLOW, message, severity=Severity.WARNING, fix=fix, observed=f"{percent}%"
+        )
         slow = {name for blame in conclusion.blames for name in blame.nodes}
         yield from ((name, note) for name in conclusion.passed - slow)
 
 
-def _ruled_out(trials: Trials, conclusion: Conclusion, name: str, sound: set[str | None]) -> frozenset[Reason]:
+def _ruled_out(
+    trials: Trials, conclusion: Conclusion, name: str, sound: set[str | None]
+) -> frozenset[Reason]:
     rings = trials.rings_of(name)
     if name not in conclusion.passed:
         # The search sets aside a node with a fault of its own, though its rings may have passed.
@@ -226,6 +241,9 @@ def assess(trials: Trials, conclusion: Conclusion) -> dict[str, Assessment]:
             RING_FAULTS if name in conclusion.passed and any(f.fails and f.block for f in found[name]) else ()
         )
         whole |= Assessment(tuple(found[name]), _ruled_out(trials, conclusion, name, sound).union(explained))
-        named = (_by_its_warnings(trials, name, _unless_a_burst(trials, name, as_node_finding(one))) for one in whole.findings)
+        named = (
+            _by_its_warnings(trials, name, _unless_a_burst(trials, name, as_node_finding(one)))
+            for one in whole.findings
+        )
         assessments[name] = Assessment(tuple(_by_threshold(trials, one) for one in named), whole.ruled_out)
     return assessments

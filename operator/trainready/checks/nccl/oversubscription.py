@@ -10,9 +10,11 @@ from trainready.topology.domains import Topology
 MOST_BLOCKS = 0.75
 
 
-def measured_percent(rings: Iterable[tuple[float, tuple[str, ...]]], topology: Topology, floor: float) -> int | None:
-    """What rings across blocks reach, as a share of those inside. None if too few blocks were tried to tell."""
-    inside, across, paths = defaultdict(list), defaultdict(list), []
+def measured_percent(
+    rings: Iterable[tuple[float, tuple[str, ...]]], topology: Topology, floor: float
+) -> int | None:
+    """What rings across blocks reach, as a share of those inside. None if too few blocks were tried."""
+    inside, across, paths = defaultdict[str, list[float]](list), defaultdict[str, list[float]](list), []
     for figure, nodes in rings:
         blocks = set(filter(None, map(topology.block, nodes)))
         paths += [blocks] if len(blocks) > 1 else []

@@ -1,5 +1,7 @@
 """The end of the NCCL tests: each node's result, figures and history."""
 
+import math
+
 from trainready.api.open_findings import with_problem, with_severities
 from trainready.api.report import PastRun, ReportStatus
 from trainready.api.status import Stage
@@ -19,8 +21,10 @@ HISTORY_RUNS = 12
 _RINGS = RING_FAULTS | {Reason.RAIL_SLOW, Reason.RAIL_DOWN, Reason.UPLINK_SLOW}
 
 
-def _measured(trials: Trials, name: str, report: ReportStatus, *, cut_off: bool, cleared: bool) -> ReportStatus:
-    """The report with the node's best ring. Behind a slow uplink, only one across blocks tells what a job gets."""
+def _measured(
+    trials: Trials, name: str, report: ReportStatus, *, cut_off: bool, cleared: bool
+) -> ReportStatus:
+    """The report with the node's best ring. Behind a slow uplink, only those across blocks count."""
     own, floors, crosses = trials.measured[name], trials.floors, trials.pool.topology.may_cross
     first = trials.pool.spec.nccl.collectives[0]
     rings = [ring for trial in own for ring in trial.rings(name)]
@@ -130,7 +134,7 @@ def _recorded(
         reasons=tuple(dict.fromkeys(failures)),
         bus_bandwidth=report.measurements.bus_bandwidth,
         unsteady=True if odds else None,
-        odds=odds and round(odds, 1),
+        odds=math.ceil(odds) if odds else None,
     )
     history = (*(old for old in report.history if old.run != run.id), past)[-HISTORY_RUNS:]
     assessment |= Assessment(tuple(filter(None, [drift(history)]))) | _loopback_note(trials, name, assessment)
@@ -165,7 +169,9 @@ def judge_trials(trials: Trials) -> Updates:
         if name in trials.probe_only:
             updates[name] = Update(tested)
         elif not (problem := _why_no_answer(trials, name, assessment)):
-            report = _measured(trials, name, tested, cut_off=name in cut_off, cleared=name in conclusion.passed)
+            report = _measured(
+                trials, name, tested, cut_off=name in cut_off, cleared=name in conclusion.passed
+            )
             updates[name] = _recorded(trials, name, report, assessment, conclusion.odds.get(name))
         else:
             updates[name] = _without_an_answer(trials, name, report, problem)

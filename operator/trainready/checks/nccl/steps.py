@@ -159,14 +159,18 @@ def steps(plan: Plan) -> list[str]:
 
 def _pairs(nodes: Sequence[str], turn: int) -> list[tuple[str | None, str | None]]:
     """One round of a round-robin tournament. A node with no partner is paired with None."""
-    first, *rest = [*nodes, *[None] * (len(nodes) % 2)]
+    players: list[str | None] = [*nodes, *[None] * (len(nodes) % 2)]
+    first, *rest = players
     seats = [first, *rest[turn % len(rest) :], *rest[: turn % len(rest)]]
     return list(zip(seats[: len(seats) // 2], reversed(seats), strict=False))
 
 
 def slots(plan: Plan) -> Iterator[str]:
     """The lines of TRAINREADY_SLOTS: pairs inside blocks, pairs across them, and loopbacks, by turns."""
-    blocks = [[n for n in plan.nodes if plan.blocks.get(n) == b] for b in dict.fromkeys(map(plan.blocks.get, plan.nodes))]
+    blocks = [
+        [n for n in plan.nodes if plan.blocks.get(n) == b]
+        for b in dict.fromkeys(map(plan.blocks.get, plan.nodes))
+    ]
     one, other = (plan.nodes[::2], plan.nodes[1::2]) if len(blocks) > 2 else (blocks[0], blocks[-1])
     # Two nodes have only their loopbacks to run side by side.
     order = "LLI" if len(plan.nodes) == 2 else "IAL" + "AIALI" * MOST_SLOTS

@@ -157,7 +157,9 @@ def with_template_ruled_on(trials: Trials, assessments: Mapping[str, Assessment]
         return judged
     # A ConfigMap may have changed since an earlier run, so only this run shows that the variables can pass.
     members_of = trials.fleet.members
-    elsewhere = any(one.good and not members_of[name].unsettled for name in pool.names for one in trials.rings_of(name))
+    elsewhere = any(
+        one.good and not members_of[name].unsettled for name in pool.names for one in trials.rings_of(name)
+    )
     elsewhere &= any(not one.findings for one in trials.own.values())
     for name, found, members in _questions(trials, assessments):
         new = _judged(trials, name, found, members, elsewhere)

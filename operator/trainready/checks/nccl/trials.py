@@ -152,7 +152,9 @@ class Trials(PoolRun):
         trials, own = self.measured.get(name, []), self.own.get(name, Assessment())
         inside = [passes_alone(trial.alone, self.floors.node) for trial in trials if trial.alone]
         floor = self.floors.each_rail * self.floors.uplink_share
-        slow = [not tally(rail.tries, floor)[0] for trial in trials[-1:] for rail in trial.rails if rail.tries]
+        slow = [
+            not tally(rail.tries, floor)[0] for trial in trials[-1:] for rail in trial.rails if rail.tries
+        ]
         open_inside = self.slow_inside_once(name) or bool(inside and not any(inside) and not own.findings)
         return open_inside or 1 < sum(slow) < len(slow)
 
@@ -183,7 +185,9 @@ class Trials(PoolRun):
             faulty=len(own) > once,
             unsettled=self._unsettled(name),
             doubted=any(not f.shared and f.reason is not Reason.NODE_BANDWIDTH_LOW for f in earlier),
-            must_cross=any(f.shows_in == "RingAcrossBlocks" or f.reason is Reason.UPLINK_SLOW for f in earlier),
+            must_cross=any(
+                f.shows_in == "RingAcrossBlocks" or f.reason is Reason.UPLINK_SLOW for f in earlier
+            ),
             blamed=any(blames_node(f) and f.reason in RING_FAULTS for f in earlier),
             odds=next((past.odds or 1 for past in reversed(report.history) if past.run != self.run.id), 1),
         )
@@ -218,7 +222,11 @@ class Trials(PoolRun):
         label, readings, ring_floor = self.worst_step(job)
 
         def made(
-            slot: tuple[int, ...], nodes: tuple[str, ...], figure: float | None, floor: float, rail: int | None = None
+            slot: tuple[int, ...],
+            nodes: tuple[str, ...],
+            figure: float | None,
+            floor: float,
+            rail: int | None = None,
         ) -> Iterator[search.Try]:
             crosses, key = self.pool.topology.may_cross(nodes), (slot, frozenset(nodes), rail)
             least = floor * floors.uplink_share if crosses and rail is None else floor
@@ -229,17 +237,28 @@ class Trials(PoolRun):
 
         for number, figure in enumerate((0.0,) * readings.crashes + readings.bus_bandwidth):
             yield from made((0, number), job.members, figure, ring_floor)
-        loops = [f.bus_bandwidth or 0 for trial in own.values() for f in trial.follow_ups if f.partner is None]
+        loops = [
+            f.bus_bandwidth or 0 for trial in own.values() for f in trial.follow_ups if f.partner is None
+        ]
         loop_floor = max(floors.loopback, keeping_up(loops))
         for name, trial in own.items():
             for one in trial.follow_ups:
                 if one.partner is None:
                     yield from made((one.slot,), (name,), one.bus_bandwidth, loop_floor)
                 elif label == job.repeated:
-                    yield from made((one.slot,), (name, job.members[one.partner]), one.bus_bandwidth, ring_floor)
-            figures, least = [rail.bus_bandwidth or 0 for rail in trial.rails], floors.rail * floors.uplink_share
+                    yield from made(
+                        (one.slot,), (name, job.members[one.partner]), one.bus_bandwidth, ring_floor
+                    )
+            figures, least = (
+                [rail.bus_bandwidth or 0 for rail in trial.rails],
+                floors.rail * floors.uplink_share,
+            )
             floor = least if max(figures, default=0) < least else keeping_up(figures)
-            for rail in trial.rails if tally(readings, ring_floor)[0] < len(readings.bus_bandwidth) or job.repeated else ():
+            for rail in (
+                trial.rails
+                if tally(readings, ring_floor)[0] < len(readings.bus_bandwidth) or job.repeated
+                else ()
+            ):
                 nodes = job.members if rail.partner is None else (name, job.members[rail.partner])
                 slot = rail.slot or 0, LONG_TRIES + rail.rail, job.members.index(min(nodes))
                 yield from made(slot, nodes, rail.bus_bandwidth, floor, rail.rail)

@@ -206,12 +206,15 @@ def read_rails(launcher_log: LauncherLog) -> Iterable[tuple[str, RailReading]]:
             written = label.removesuffix(step) + f"write/{rail}" if pair else writes.get(f"write/{rail}", "")
             runs = [run for one in launcher_log.steps.get(written, ()) for run in parse_perftest(one.lines)]
             gigabits = max((run.best_gbits for run in runs if run.best_gbits), default=None)
-            yield label, RailReading(
-                rail=int(rail),
-                bus_bandwidth=readings.best or 0.0,
-                write_bandwidth=gigabits and gigabits / 8,
-                tries=readings if label in launcher_log.unconditional else None,
-                slot=launcher_log.steps[label][0].slot if pair else None,
+            yield (
+                label,
+                RailReading(
+                    rail=int(rail),
+                    bus_bandwidth=readings.best or 0.0,
+                    write_bandwidth=gigabits and gigabits / 8,
+                    tries=readings if label in launcher_log.unconditional else None,
+                    slot=launcher_log.steps[label][0].slot if pair else None,
+                ),
             )
 
 
@@ -246,7 +249,10 @@ def read_trials(
     main = launcher_log.steps[label]
 
     repeated = min((step for pair, step in map(split_label, launcher_log.in_slots) if pair), default=None)
-    shared, rails = blank.replace(problem=None, together=together, repeated=repeated), list(read_rails(launcher_log))
+    shared, rails = (
+        blank.replace(problem=None, together=together, repeated=repeated),
+        list(read_rails(launcher_log)),
+    )
     nccl = parse_nccl_log(line for attempt in main[:2] for line in attempt.lines)
     hostnames = {node: worker.hostname for node, worker in launcher_log.workers.items()}
     hosts = {name.split(".")[0]: host for name, host in nccl.hosts.items()}

@@ -95,7 +95,13 @@ def _steps(
     if trial.alone and trial.purpose is Purpose.WITHOUT_VARIABLES:
         yield trial.purpose, trial.members, "NVLink", trial.alone, figures.expected_node_bus_bandwidth
     if trial.loopback:
-        yield trial.purpose, trial.members, "Loopback", trial.loopback, figures.expected_loopback_bus_bandwidth
+        yield (
+            trial.purpose,
+            trial.members,
+            "Loopback",
+            trial.loopback,
+            figures.expected_loopback_bus_bandwidth,
+        )
 
 
 def trial_steps(
@@ -103,7 +109,9 @@ def trial_steps(
 ) -> Iterator[TrialStep]:
     for trial in report.trials:
         void: _Step = trial.purpose, trial.members, "", Readings(), None
-        for purpose, members, step, readings, floor in list(_steps(check, name, report, trial, others)) or [void]:
+        for purpose, members, step, readings, floor in list(_steps(check, name, report, trial, others)) or [
+            void
+        ]:
             good, slow, crashes = tally(readings, floor or 0)
             yield TrialStep(
                 job=trial.job,

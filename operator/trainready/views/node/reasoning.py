@@ -73,7 +73,8 @@ def _odds(first: NodeFinding) -> Iterator[str]:
     else:
         times = "at least a million" if first.odds >= 10**6 else f"about {first.odds:,}"
         what = "the likeliest cause" if first.ambiguous else "this cause"
-        yield f"The NCCL tests make {what} {times} times as likely as the next best explanation, {first.next_best}."
+        other = f"the next best explanation, {first.next_best}"
+        yield f"The NCCL tests make {what} {times} times as likely as {other}."
 
 
 def _without_failure(row: NodeRow, report: ReportStatus) -> Iterator[str]:
