@@ -26,7 +26,7 @@ def measured_percent(
     slow = [b for b, figures in across.items() if max(figures) < floor <= max(inside[b], default=0)]
     if len(slow) <= MOST_BLOCKS * len(across):
         return 100 if any(max(figures) >= floor for figures in across.values()) else None
-    return max(1, round(100 * median(median(across[b]) / max(inside[b]) for b in slow)))
+    return max(1, round(100 * median(max(across[b]) / max(inside[b]) for b in slow)))
 
 
 def remembered_percent(reports: Iterable[ReportStatus]) -> int:
