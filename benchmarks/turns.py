@@ -14,6 +14,7 @@ from tests.reconcile.fake_cluster import KEYS, slow_nic
 from tests.reconcile.queued_cluster import QueuedCluster
 from tests.reconcile.turns.promises import TurnPromises
 from trainready.api.status import Stage
+from trainready.reconcile.actions import SaveReport
 
 HOUR, DAY = timedelta(hours=1), timedelta(days=1)
 MAX_AGE = DAY
@@ -22,6 +23,7 @@ REPAIR = HOUR
 POD_START, HOST_PROBE_WINDOW, JOB_START, ONE_TRY = 10, 10, 30, 15
 """Seconds. They are assumed, and a test's image is on the node."""
 _TRY_ENDS = re.compile(r"^\[(\S+) (\d+)\] exit", re.MULTILINE)
+_IDENTITY = re.compile(r'"(serial|uuid|guid)":"[^"]*"')
 _NODES = re.compile(r"gpu-[\d,gpu-]+")
 
 
@@ -30,6 +32,28 @@ def seconds_of(task, output):
     if not task.is_job:
         return POD_START + HOST_PROBE_WINDOW * (task.stage is Stage.HOST_PROBE)
     return JOB_START + ONE_TRY * len({(_NODES.sub("", step), n) for step, n in _TRY_ENDS.findall(output)})
+
+
+class FullCluster(QueuedCluster):
+    """Every probe finds the same sound node, without its serial numbers, so a fault shows only in NCCL."""
+
+    def __init__(self, *arguments, **options):
+        super().__init__(*arguments, **options)
+        self.fleet["neighbors"], self.seconds_of, self._probes = False, seconds_of, {}
+
+    def _output(self, task, manifest):
+        if task.is_job:
+            return super()._output(task, manifest)
+        if task.holds_gpus not in self._probes:
+            self._probes[task.holds_gpus] = _IDENTITY.sub(r'"\1":null', super()._output(task, manifest))
+        return self._probes[task.holds_gpus]
+
+    def apply(self, action):
+        """Stores a report as it is, which is faster than through its JSON."""
+        if isinstance(action, SaveReport):
+            self.reports[action.node] = action.status
+        else:
+            super().apply(action)
 
 
 @dataclass
@@ -44,8 +68,8 @@ class Week:
 
     def __init__(self, options, max_nodes="10%"):
         spec = {"reserve": {"maxNodes": max_nodes}, "hostProbe": {"interval": options.interval}}
-        self.cluster = cluster = QueuedCluster(options.nodes, per_block=32, **spec)
-        cluster.seconds_of, cluster.operator_is_dead = seconds_of, True
+        self.cluster = cluster = FullCluster(options.nodes, per_block=32, **spec)
+        cluster.operator_is_dead = True
         sizes, hours = [1, options.nodes // 4], [3600, 12 * 3600]
         cluster.fill(
             options.seed, nodes=sizes, seconds=hours, failing=options.failing, backfill=options.backfill
