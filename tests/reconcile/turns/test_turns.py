@@ -207,6 +207,15 @@ def test_a_test_that_outlasts_the_turn_is_stopped_and_blames_nobody():
     assert len(cluster.wait(hours=1.5).promises.turns) == 2
 
 
+def test_a_node_that_a_long_run_has_passed_over_waits_half_of_the_timeout():
+    cluster = QueuedCluster(3, reserve={"maxNodes": 1}, nccl={"timeout": "1h"}, **QUIET)
+    promises, cluster.seconds_of = TurnPromises(cluster), lambda task, output: 3000 if task.is_job else 10
+    cluster.submit("first", [gpu(0)], minutes=5)
+    cluster.submit("next", [gpu(0)], hours=1)
+    cluster.wait(minutes=20)
+    assert [length for *_, length in promises.turns] == [timedelta(minutes=5)]
+
+
 def test_a_test_that_waits_for_quota_ends_the_turn():
     cluster, waiting = full(2)
     cluster.seconds_of = lambda task, output: 590 if task.is_job else 10

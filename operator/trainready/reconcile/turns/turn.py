@@ -11,6 +11,7 @@ from datetime import datetime, timedelta
 from trainready.api.open_findings import progress_in
 from trainready.api.report import ReportStatus, Turn
 from trainready.api.spec import CheckSpec
+from trainready.checks.registry import source_of
 from trainready.checks.task_status import STUCK_SECONDS, Live
 from trainready.reconcile.actions import Action, BindTest, Decision, Delete, DeleteTurnPod, PlaceTurnPod
 from trainready.reconcile.health.lifecycle import owe_test
@@ -87,8 +88,12 @@ class _Turns:
             return AT_ONCE
         # The node is kept until the run has ended, so that a taint is there before the next job is.
         progress = progress_in(state.check.status.run, report)
-        if not (progress and progress.active):
-            return since + self.limits.to_start if report.deferred else AT_ONCE
+        in_run = progress is not None and progress.active
+        if not (in_run or report.deferred):
+            return AT_ONCE
+        finished = progress.finished if progress else ()
+        if not (self.tests[timer.serves] or any(source_of(stage).needs_idle_gpus for stage in finished)):
+            return since + self.limits.to_start
         # A test that waits for quota waits for the very job that the turn holds up.
         queued = (live.created for live in self.tests[timer.node] if live.job and live.job.suspended)
         return min([since + self.limits.turn, *(at + timedelta(seconds=STUCK_SECONDS) for at in queued)])
