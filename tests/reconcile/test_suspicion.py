@@ -6,6 +6,7 @@ import pytest
 
 from tests.reconcile.fake_cluster import PASSED, gpu, settled, slow_link, slow_nic
 from tests.reconcile.fake_jobs import exited
+from tests.reconcile.queued_cluster import QueuedCluster
 from trainready.sim.hardware.profiles import PROFILES
 
 JOB = [gpu(number) for number in range(3)]
@@ -42,6 +43,15 @@ def test_a_failed_job_gets_its_slow_node_found():
     )
     cluster.wait(seconds=50)
     assert (suspects(cluster), cluster.taints()) == ({}, {gpu(1): "BusBandwidthLow"})
+
+
+@pytest.mark.parametrize(("fails", "taints"), [(True, {gpu(1): "BusBandwidthLow"}), (False, {})])
+def test_in_a_full_cluster_a_failure_earns_its_nodes_a_turn(fails, taints):
+    cluster = QueuedCluster(4, minHealthy=1, reserve={"maxNodes": 4}).wait(minutes=10)
+    cluster.set_faults(slow_nic(1))
+    for name in ("first", "second", "third"):
+        cluster.submit(name, 4, fails=fails and name == "first", minutes=10)
+    assert cluster.wait(minutes=29).taints() == taints
 
 
 def test_a_job_that_completes_orders_nothing():
