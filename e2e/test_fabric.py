@@ -20,10 +20,10 @@ def test_the_cables_give_the_blocks_and_name_a_dead_leaf_and_a_swapped_cable(sim
     explained = " ".join(sim.cli("explain", gpu(1)).stdout.split())
     assert "block-leaf-0-0, from cables" in explained and "3 mlx5_5 leaf-0-4 2" in explained
 
-    sim.change_fleet(faults=[{"kind": "rail-down", "block": 1, "rail": 6}])
+    sim.change_fleet(faults=[*faults, {"kind": "rail-down", "block": 1, "rail": 6}])
     sim.run_again()
 
-    (down,) = sim.status()["findings"]
-    assert (down["reason"], down["switch"]) == ("RailDown", "leaf-1-6")
+    found = [(one["reason"], one.get("switch")) for one in sim.status()["findings"]]
+    assert found == [("RailDown", "leaf-1-6"), ("Miscabled", "leaf-0-4")]
     assert sorted(sim.taints("trainready.io/impaired")) == [gpu(3), gpu(4), gpu(5)] and not sim.taints()
     assert sim.cli("release", "--block", "block-leaf-1-0").stdout.count("Removed") == 3

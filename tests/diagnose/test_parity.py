@@ -27,7 +27,9 @@ def cluster_with(kind):
     if kind == "ecmp-collision":
         return FakeCluster(6, [{"kind": kind, "block": "*"}], 1, profile, nccl={"groupSize": 2})
     if KINDS[kind].startswith("block"):
-        return FakeCluster(6, [{"kind": kind, "block": "block-0"}], 3, profile)
+        # A launcher's log names no blocks, so the operator must not know them either.
+        faults = [{"kind": kind, "block": "block-0"}]
+        return FakeCluster(6, faults, 3, profile, fabric={"discover": False})
     return FakeCluster(3, [{"kind": kind, "node": gpu(1)}], profile=profile)
 
 
