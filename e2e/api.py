@@ -13,7 +13,7 @@ HISTORIES = "/apis/trainready.io/v1alpha1/machinehistories"
 REPORTS = "/apis/trainready.io/v1alpha1/nodehealthreports"
 NODES = "/api/v1/nodes"
 OUR_PODS = "/api/v1/namespaces/trainready-system/pods"
-TEST_PODS = f"{OUR_PODS}?labelSelector=!trainready.io/watcher"
+TEST_PODS = f"{OUR_PODS}?labelSelector=!trainready.io/watcher,!trainready.io/turn"
 WATCHER_PODS = f"{OUR_PODS}?labelSelector=trainready.io/watcher"
 MPI_JOBS = "/apis/kubeflow.org/v2beta1/namespaces/trainready-system/mpijobs"
 

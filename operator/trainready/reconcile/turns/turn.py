@@ -164,8 +164,8 @@ class _Turns:
 
 
 def _may_have_changed(state: State) -> bool:
-    """Whether reservations need another look. A run takes thousands of steps, and few change who is due."""
-    if state.check.status.run is None or state.reassigned or state.review_at is None:
+    """Whether reservations need another look. A stage takes many steps, and few change who is due."""
+    if not state.live or state.reassigned or state.review_at is None:
         return True
     return any(report.suspicion for report in state.reports.values())
 
