@@ -13,7 +13,7 @@ from trainready.findings import Model, OpenEnum, Reason, RepairAction, Text
 
 HISTORY_KIND = "MachineHistory"
 
-MAX_MACHINES = 1000
+MAX_MACHINES = 2000
 MAX_EVENTS = 32
 KEPT_FOR = timedelta(days=30)
 
@@ -70,6 +70,8 @@ class MachineHistory(Model):
     """Its latest name."""
     node_uid: str | None = None
     """The UID of that Node. It is unset once other hardware has taken the Node over."""
+    boot_id: str | None = None
+    """The boot in which those GPUs were read. They cannot change before the next."""
     failures: int = 0
     """How many of the events are failures."""
     outage: Outage | None = None

@@ -1,8 +1,9 @@
 """The machines that have failed, the worst first, and the timeline of one."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from datetime import datetime
 
 from pydantic import ValidationError
@@ -13,9 +14,9 @@ from trainready.api.repair import RepairProgress
 from trainready.api.units import Time
 from trainready.facts.node import Node
 from trainready.findings import Model, Reason
-from trainready.kube import Client
+from trainready.kube import Client, Json
 from trainready.kube.client import ignoring
-from trainready.kube.kinds import HISTORIES
+from trainready.kube.kinds import HISTORIES, NODES
 from trainready.rules.common import counted
 from trainready.views.check import NoAnswer
 from trainready.views.terminal import Piece, heading, line, styled, table
@@ -31,7 +32,7 @@ class Machine(Model):
     node: str
     """Its latest name."""
     state: str
-    """Recurring, Failing, Passed, or Replaced once other hardware has its Node."""
+    """Recurring, Failing, Passed, or Gone once it has no Node."""
     failures: int
     reasons: dict[Reason, int]
     repairs: int
@@ -42,18 +43,19 @@ class Machine(Model):
     events: tuple[MachineEvent, ...]
 
 
-def _state(history: MachineHistory) -> str:
-    if history.node_uid is None:
-        return "Replaced"
+def _state(history: MachineHistory, nodes: Container[str]) -> str:
+    if history.node_uid is None or history.node_uid not in nodes:
+        return "Gone"
     return "Recurring" if history.recurring_since else "Failing" if history.outage else "Passed"
 
 
-def machine_of(name: str, history: MachineHistory) -> Machine:
+def _machine(name: str, history: MachineHistory, nodes: Container[str]) -> Machine:
+    """`nodes` has the UIDs of the Nodes that exist."""
     failures = [event for event in history.events if event.type is Happening.FAILED]
     return Machine(
         name=name,
         node=history.node_name,
-        state=_state(history),
+        state=_state(history, nodes),
         failures=len(failures),
         reasons=dict(Counter(event.reason for event in failures if event.reason).most_common()),
         repairs=sum(event.type is Happening.REQUESTED for event in history.events),
@@ -64,19 +66,17 @@ def machine_of(name: str, history: MachineHistory) -> Machine:
     )
 
 
-async def _histories(client: Client) -> dict[str, MachineHistory]:
-    """Those that can be read. The operator ignores the others too."""
-    found = {}
-    async for body in client.items(HISTORIES):
+def _readable(bodies: Iterable[Json], nodes: Container[str]) -> Iterator[Machine]:
+    """The operator ignores a history that it cannot read, too."""
+    for body in bodies:
         with suppress(ValidationError):
-            found[body["metadata"]["name"]] = MachineHistory.model_validate(body.get("status") or {})
-    return found
+            yield _machine(body["metadata"]["name"], MachineHistory.model_validate(body.get("status")), nodes)
 
 
-def worst_first(machines: Iterable[Machine]) -> list[Machine]:
+def _worst_first(machines: Iterable[Machine]) -> list[Machine]:
     def badness(one: Machine) -> tuple[object, ...]:
         last = one.last_failure_time.timestamp() if one.last_failure_time else 0
-        return one.state != "Recurring", one.state == "Replaced", -one.failures, -last, one.name
+        return one.state != "Recurring", one.state == "Gone", -one.failures, -last, one.name
 
     return sorted(machines, key=badness)
 
@@ -85,7 +85,8 @@ async def read_machines(client: Client, wanted: str | None) -> list[Machine]:
     """All machines with a history, or those that have had this name or this GPU."""
     if not await client.serves(HISTORIES):
         raise NoAnswer(f"this cluster has no {HISTORY_KIND} resource; are trainready's CRDs up to date?")
-    machines = worst_first(machine_of(*item) for item in (await _histories(client)).items())
+    nodes = {body["metadata"]["uid"] async for body in client.items(replace(NODES, metadata_only=True))}
+    machines = _worst_first(_readable([body async for body in client.items(HISTORIES)], nodes))
     if wanted is None:
         return machines
     return [one for one in machines if wanted in (one.name, one.node, *one.earlier_names, *one.gpus)]
@@ -94,8 +95,10 @@ async def read_machines(client: Client, wanted: str | None) -> list[Machine]:
 async def read_machine(client: Client, node: Node) -> Machine | None:
     """The node's machine, if it has a history and the user may read that."""
     with ignoring(403, 404):
-        histories = (await _histories(client)).items()
-        return next((machine_of(name, one) for name, one in histories if one.node_uid == node.uid), None)
+        own = [
+            one async for one in client.items(HISTORIES) if one.get("status", {}).get("nodeUid") == node.uid
+        ]
+        return next(_readable(own, {node.uid}), None)
     return None
 
 

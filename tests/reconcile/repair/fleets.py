@@ -1,6 +1,6 @@
 """What the tests of repair do to a FakeCluster, and read from it."""
 
-from tests.reconcile.fake_cluster import gpu, settled
+from tests.reconcile.fake_cluster import gpu, settled, slow_link
 
 REBOOT, REPLACE = "TrainingRebootNeeded", "TrainingReplacementNeeded"
 BAD = gpu(1)
@@ -11,7 +11,7 @@ def xid(node=1, code=79):
     return {"kind": "xid", "node": node if isinstance(node, str) else gpu(node), "code": code}
 
 
-def fleet(*faults, nodes=6, repair=None, **spec):
+def fleet(*faults, nodes=4, repair=None, **spec):
     spec = {"remediation": {"maxTainted": "100%"}, "minHealthy": 1, "repair": repair or {}} | spec
     return settled(nodes, faults, **spec)
 
@@ -34,6 +34,18 @@ def mended(cluster, name=BAD, **override):
     cluster.set_faults(*(fault for fault in cluster.fleet["faults"] if fault.get("node") != name))
     cluster.reboot(name, **override)
     return cluster.wait(seconds=5)
+
+
+def flaps(cluster, times, days=1.1):
+    for _ in range(times):
+        breaks(cluster.wait(days=days), slow_link(1))
+        cluster.set_faults()
+        cluster.run_again(BAD).wait(seconds=5)
+    return cluster
+
+
+def lemon(**spec):
+    return flaps(fleet(nodes=4, **QUIET, **spec), 3)
 
 
 def history_of(cluster, name=BAD):

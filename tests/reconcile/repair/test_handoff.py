@@ -6,6 +6,7 @@ from datetime import timedelta
 import pytest
 
 from tests.reconcile.fake_cluster import KEYS, SELECTOR, gpu, slow_link
+from tests.reconcile.fake_watchers import FakeWatchers
 from tests.reconcile.repair.fleets import (
     BAD,
     QUIET,
@@ -24,6 +25,7 @@ from tests.reconcile.repair.node_health_check import FENCE, FakeNodes, NodeHealt
 from tests.reconcile.templates import FROM_A_MAP, template
 from trainready import reconcile
 from trainready.api.names import OPT_OUT_LABEL
+from trainready.kube.user_actions import _unmarked
 
 GKE = {
     "Reboot": {"cloud.google.com/perform-reboot": "true"},
@@ -60,6 +62,7 @@ def test_a_fault_that_survives_two_reboots_ends_in_a_replacement():
     assert BAD in cluster.taints()
 
 
+@pytest.mark.exhaustive
 def test_a_system_that_answers_a_replacement_with_a_reboot_does_so_once():
     cluster = fleet(xid())
     system = NodeHealthCheck(FakeNodes(cluster, cured=()), types=(REBOOT, REPLACE))
@@ -67,6 +70,7 @@ def test_a_system_that_answers_a_replacement_with_a_reboot_does_so_once():
     assert len(system.reboots) == 3 and asked(cluster) == {BAD: (REPLACE, "Replace")}
 
 
+@pytest.mark.exhaustive
 def test_the_second_reboot_waits_for_a_measurement_after_the_first():
     cluster = fleet(xid())
     cluster.garble = lambda node, text: "" if node == BAD else text
@@ -77,6 +81,7 @@ def test_the_second_reboot_waits_for_a_measurement_after_the_first():
     )
 
 
+@pytest.mark.exhaustive
 def test_a_probe_from_before_the_reboot_that_is_read_after_it_asks_for_no_second_one():
     cluster = fleet(xid())
     cluster.until(lambda: any(live.pods for live in cluster.live.values()))
@@ -85,6 +90,7 @@ def test_a_probe_from_before_the_reboot_that_is_read_after_it_asks_for_no_second
     assert events(cluster).count("RepairRequested") == 1
 
 
+@pytest.mark.exhaustive
 def test_a_failure_that_is_only_held_after_a_relapse_asks_for_no_further_reboot():
     cluster = breaks(mended(fleet(xid())), xid())
     assert asked(cluster) == {BAD: (REBOOT, "Reboot")}
@@ -94,6 +100,7 @@ def test_a_failure_that_is_only_held_after_a_relapse_asks_for_no_further_reboot(
     assert not cluster.wait(minutes=10).taints() and events(cluster).count("RepairRequested") == 2
 
 
+@pytest.mark.exhaustive
 def test_a_reset_that_works_is_noticed_and_the_same_fault_then_gets_a_reboot():
     needs_reset = {"kind": "recovery-action", "node": BAD, "action": 1}
     cluster = fleet(needs_reset)
@@ -105,6 +112,7 @@ def test_a_reset_that_works_is_noticed_and_the_same_fault_then_gets_a_reboot():
     assert asked(breaks(cluster, needs_reset)) == {BAD: (REBOOT, "Reboot")}
 
 
+@pytest.mark.exhaustive
 def test_a_reset_that_does_not_come_becomes_a_reboot_and_the_condition_keeps_its_time():
     cluster = fleet(xid(code=119))
     nodes = FakeNodes(cluster)
@@ -114,6 +122,7 @@ def test_a_reset_that_does_not_come_becomes_a_reboot_and_the_condition_keeps_its
     assert asked(cluster.wait(minutes=7)) == {BAD: (REBOOT, "Reboot")} and nodes.conditions()[BAD] == before
 
 
+@pytest.mark.exhaustive
 def test_new_hardware_under_the_node_ends_the_request_and_starts_with_a_clean_record():
     cluster = fleet(xid())
     repairing(cluster, NodeHealthCheck(FakeNodes(cluster, cured=())), minutes=15)
@@ -129,6 +138,7 @@ def test_new_hardware_under_the_node_ends_the_request_and_starts_with_a_clean_re
 # What is never handed over
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     "faults",
     [
@@ -144,6 +154,7 @@ def test_no_repair_is_asked_for(faults):
     )
 
 
+@pytest.mark.exhaustive
 def test_a_bad_template_asks_for_no_repair():
     cluster = fleet(template=template(**FROM_A_MAP), repair={"maxNodes": "100%"})
     cluster.config_maps["nccl"] = {"NCCL_P2P_DISABLE": "1"}
@@ -152,6 +163,7 @@ def test_a_bad_template_asks_for_no_repair():
     assert not any(node.repair_conditions for node in cluster.nodes.values())
 
 
+@pytest.mark.exhaustive
 def test_a_fleet_wide_fault_that_is_seen_on_one_node_first_asks_for_no_repair():
     cluster = fleet(nodes=12).wait(minutes=5)
     cluster.set_faults(xid("*"))
@@ -162,6 +174,7 @@ def test_a_fleet_wide_fault_that_is_seen_on_one_node_first_asks_for_no_repair():
     assert "RepairRequested" not in {reason for _, reason in cluster.events} and not cluster.histories
 
 
+@pytest.mark.exhaustive
 def test_a_node_s_own_fault_is_confirmed_by_a_few_host_probes_even_on_a_busy_fleet():
     cluster = fleet(nodes=12).wait(minutes=5)
     cluster.set_busy(*cluster.nodes.keys() - {BAD})
@@ -169,6 +182,28 @@ def test_a_node_s_own_fault_is_confirmed_by_a_few_host_probes_even_on_a_busy_fle
 
     assert asked(breaks(cluster, xid())) == {BAD: (REBOOT, "Reboot")}
     assert len({task.nodes for task in cluster.created[before:]}) == 6
+
+
+@pytest.mark.exhaustive
+def test_a_watcher_s_finding_under_a_job_leads_to_one_reboot_after_the_job():
+    cluster = fleet()
+    cluster.set_busy(*cluster.nodes)
+    watchers, system = FakeWatchers(cluster), NodeHealthCheck(FakeNodes(cluster))
+    repairing(watchers.see(xid()), system, minutes=3)
+    assert BAD in cluster.taints() and not system.reboots
+
+    cluster.set_busy()
+    repairing(cluster, system, minutes=4)
+    assert system.reboots == [BAD] and not cluster.taints() and timeline(cluster).count("Failed") == 1
+
+
+def test_a_fleet_wide_fault_that_one_watcher_reports_early_asks_for_no_repair():
+    cluster = fleet(nodes=8).wait(minutes=1)
+    watchers = FakeWatchers(cluster)
+    cluster.wait(seconds=10).set_faults(xid("*"))
+    watchers.look(BAD)
+    cluster.wait(minutes=1)
+    assert "Tainted" in events(cluster) and "RepairRequested" not in {reason for _, reason in cluster.events}
 
 
 def test_a_lone_node_needs_no_witness():
@@ -185,6 +220,7 @@ def test_a_node_is_handed_over_only_once_its_job_has_ended():
     assert asked(cluster.wait(seconds=0)) == {BAD: (REBOOT, "Reboot")}
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("taken", [False, True])
 def test_a_pod_that_tolerates_the_taint_pauses_the_request(taken):
     cluster = fleet(xid(), repair={"labels": GKE})
@@ -197,6 +233,7 @@ def test_a_pod_that_tolerates_the_taint_pauses_the_request(taken):
     assert asked(cluster.wait(seconds=0)) and (REBOOT_LABEL in cluster.nodes[BAD].labels) != taken
 
 
+@pytest.mark.exhaustive
 def test_a_node_without_our_taint_is_not_handed_over():
     cluster = fleet(xid(), remediation={"maxTainted": 0})
     assert state_of(cluster) == "NotTainted" and not asked(cluster)
@@ -224,6 +261,7 @@ def test_the_budget_is_shared_by_all_checks_and_a_share_is_of_all_their_nodes():
     assert len(asked(cluster)) == 2 and waiting < asked(cluster).keys()
 
 
+@pytest.mark.exhaustive
 def test_a_fault_that_spreads_slowly_stops_at_the_daily_limit():
     cluster = fleet(nodes=10, repair={"maxNodes": 2}, **QUIET)
     system = NodeHealthCheck(FakeNodes(cluster))
@@ -240,6 +278,7 @@ def test_a_fault_that_spreads_slowly_stops_at_the_daily_limit():
     assert asked(cluster.wait(minutes=70)).keys() == {gpu(2)}
 
 
+@pytest.mark.exhaustive
 def test_the_daily_limit_outlives_nodes_and_checks():
     cluster = fleet(xid())
     cluster.remove(BAD)
@@ -249,6 +288,7 @@ def test_the_daily_limit_outlives_nodes_and_checks():
     assert not asked(cluster.wait(hours=1)) and state_of(check, gpu(2)) == "DailyLimit"
 
 
+@pytest.mark.exhaustive
 def test_without_a_place_to_count_repairs_none_is_asked_for_and_the_taint_still_comes():
     cluster = fleet()
     cluster.histories = None
@@ -268,6 +308,7 @@ def test_a_label_that_the_provider_removed_is_not_set_again():
     assert REBOOT_LABEL not in cluster.wait(hours=3).nodes[BAD].labels and asked(cluster)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     ("provider_sets", "ends_as"), [(None, "Schedulable"), ("Unschedulable", "Unschedulable")]
 )
@@ -281,6 +322,7 @@ def test_a_label_gets_its_old_value_back_unless_the_provider_has_changed_it(prov
     assert mended(cluster).nodes[BAD].labels[HEALTH] == ends_as
 
 
+@pytest.mark.exhaustive
 def test_an_edit_of_the_labels_reaches_a_standing_request():
     cluster = fleet(xid(), repair={"labels": {"Reboot": {"example.com/typo": "true"}}})
     cluster.edit(repair={"labels": GKE})
@@ -318,6 +360,7 @@ def test_the_request_is_withdrawn(end, left):
     assert node.repair_conditions.get(REBOOT, [None])[0] == left
 
 
+@pytest.mark.exhaustive
 def test_a_check_that_takes_the_node_over_keeps_the_request_as_it_is():
     cluster = fleet(xid(), repair={"labels": GKE})
     nodes, request = FakeNodes(cluster), cluster.nodes[BAD].repair
@@ -331,6 +374,24 @@ def test_a_check_that_takes_the_node_over_keeps_the_request_as_it_is():
     assert REBOOT_LABEL not in node.labels
 
 
+@pytest.mark.exhaustive
+def test_a_request_of_a_check_that_vanished_does_not_keep_its_place_in_the_budget():
+    cluster = fleet(xid())
+    cluster.label(BAD, "pool", "old")
+    del cluster.checks["check"]
+    others = {"key": "pool", "operator": "DoesNotExist"}
+    cluster.add_check("new", nodeSelector={"matchExpressions": [others]})
+    assert not asked(cluster.wait(seconds=0)) and cluster.nodes[BAD].repair is None
+
+
+def test_unmark_leaves_no_trace_of_a_request():
+    cluster = fleet(xid(), repair={"labels": GKE})
+    cluster.apply(_unmarked(cluster.nodes[BAD], KEYS))
+    node = cluster.nodes[BAD]
+    assert not (node.repair or node.repair_conditions or REBOOT_LABEL in node.labels or _unmarked(node, KEYS))
+
+
+@pytest.mark.exhaustive
 def test_a_reboot_ends_the_request_even_while_the_spec_is_invalid():
     cluster = fleet(xid(), repair={"labels": GKE})
 

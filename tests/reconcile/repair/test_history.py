@@ -13,8 +13,10 @@ from tests.reconcile.repair.fleets import (
     asked,
     breaks,
     events,
+    flaps,
     fleet,
     history_of,
+    lemon,
     mended,
     state_of,
     timeline,
@@ -27,18 +29,6 @@ from trainready.reconcile.repair import machines
 NEW_NAME = gpu(40)
 
 
-def flaps(cluster, times, days=1.1):
-    for _ in range(times):
-        breaks(cluster.wait(days=days), slow_link(1))
-        cluster.set_faults()
-        cluster.run_again(BAD).wait(seconds=5)
-    return cluster
-
-
-def lemon(**spec):
-    return flaps(fleet(nodes=4, **QUIET, **spec), 3)
-
-
 def renamed(cluster, *faults, old_node_stays=False):
     cluster.fleet["renamed"] = {BAD: NEW_NAME}
     cluster.set_faults(*faults)
@@ -47,6 +37,7 @@ def renamed(cluster, *faults, old_node_stays=False):
     return cluster
 
 
+@pytest.mark.exhaustive
 def test_a_healthy_fleet_stores_no_history_and_a_failing_one_soon_stops_writing_it():
     cluster = fleet().wait(hours=3)
     assert not cluster.histories
@@ -54,6 +45,7 @@ def test_a_healthy_fleet_stores_no_history_and_a_failing_one_soon_stops_writing_
     assert history_of(cluster.wait(hours=3)) is history
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     ("times", "days", "held"), [(2, 1.1, False), (3, 1.1, True), (4, 4, False), (5, 4, True), (5, 8, False)]
 )
@@ -64,6 +56,7 @@ def test_a_machine_is_held_after_three_failures_in_a_week_or_five_in_a_month(tim
     assert events(cluster).count("Released") == times - held
 
 
+@pytest.mark.exhaustive
 def test_no_pass_and_no_time_ends_it():
     cluster = lemon().run_again(BAD)
     cluster.now += timedelta(days=31)
@@ -78,6 +71,7 @@ def forgotten(cluster):
     cluster.stir()
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     "end",
     [
@@ -94,13 +88,18 @@ def test_what_ends_it_also_starts_the_count_afresh(end):
     assert not flaps(cluster, 2).taints()
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(("level", "shown"), [("Warning", True), ("Ignore", False)])
 def test_a_severity_keeps_it_from_holding_the_machine(level, shown):
     cluster = lemon(severity={"RecurringFailures": level})
     assert not cluster.taints() and cluster.verdicts[BAD] == "Healthy" and timeline(cluster)[-1] == "Passed"
     assert [f.reason for f in cluster.reports[BAD].findings] == ["RecurringFailures"] * shown
+    cluster.edit(severity={})
+    cluster.wait(seconds=5).now += timedelta(days=31)
+    assert bool(cluster.wait(seconds=5).taints()) == shown
 
 
+@pytest.mark.exhaustive
 def test_failures_that_were_not_the_machine_s_own_do_not_count():
     cluster = fleet(nodes=8, per_block=4, **QUIET)
     for faults in ([{"kind": "rail-down", "block": "block-0", "rail": 1}], [slow_link(n) for n in range(8)]):
@@ -110,6 +109,7 @@ def test_failures_that_were_not_the_machine_s_own_do_not_count():
     assert not cluster.histories and not cluster.taints()
 
 
+@pytest.mark.exhaustive
 def test_two_checks_count_one_failure_once():
     cluster = fleet(nodes=4, **QUIET)
     other = cluster.add_check("other", **QUIET)
@@ -120,12 +120,23 @@ def test_two_checks_count_one_failure_once():
     assert timeline(cluster) == ["Failed", "Passed"] and not cluster.taints()
 
 
+@pytest.mark.exhaustive
 def test_a_check_that_cannot_see_the_failure_does_not_end_it():
     cluster = fleet(nodes=4, **QUIET)
     other = cluster.add_check("other", severity={"LinkSpeedLow": "Ignore"}, **QUIET)
     breaks(cluster.wait(minutes=1), slow_link(1))
     other.request = "again"
     assert timeline(cluster.wait(hours=1)) == ["Failed"]
+
+
+@pytest.mark.exhaustive
+def test_a_check_that_has_not_seen_the_new_hardware_does_not_undo_the_replacement():
+    cluster = fleet(xid(), nodes=4, **QUIET)
+    other = cluster.add_check("other", **QUIET)
+    cluster.wait(seconds=30)
+    other.edit(suspend=True)
+    mended(cluster, replacements=1)
+    assert [history.events[-1].type for history in cluster.histories.values()] == ["Replaced"]
 
 
 def test_the_hold_outlives_the_check():
@@ -136,6 +147,7 @@ def test_the_hold_outlives_the_check():
     assert cluster.wait(minutes=1).taints() == {BAD: "RecurringFailures"}
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("old_node_stays", [False, True])
 def test_a_machine_that_comes_back_under_a_new_name_has_its_history(old_node_stays):
     cluster = renamed(lemon(), old_node_stays=old_node_stays).wait(minutes=5)
@@ -152,6 +164,7 @@ def test_a_new_name_does_not_reset_the_count_of_reboots():
     assert asked(cluster.wait(minutes=2)) == {NEW_NAME: (REPLACE, "Replace")}
 
 
+@pytest.mark.exhaustive
 def test_a_new_node_starts_with_its_machine_s_open_failure_until_it_passes():
     cluster = renamed(fleet(slow_nic(1)))
     cluster.set_busy(NEW_NAME)
@@ -160,6 +173,7 @@ def test_a_new_node_starts_with_its_machine_s_open_failure_until_it_passes():
     assert not cluster.wait(minutes=5).taints() and timeline(cluster, NEW_NAME)[-1] == "Passed"
 
 
+@pytest.mark.exhaustive
 def test_another_machine_under_the_old_name_inherits_nothing():
     cluster = lemon()
     cluster.override(BAD, replacements=1)
@@ -167,6 +181,7 @@ def test_another_machine_under_the_old_name_inherits_nothing():
     assert not cluster.wait(minutes=1).taints() and cluster.verdicts[BAD] == "Healthy"
 
 
+@pytest.mark.exhaustive
 def test_a_history_ends_thirty_days_after_its_last_event():
     cluster = mended(fleet(xid(), nodes=4, **QUIET))
     assert cluster.wait(days=29).histories and not cluster.wait(days=2).histories
@@ -179,6 +194,7 @@ def test_a_flood_of_one_kind_of_event_displaces_no_request():
     assert len(history.events) == MAX_EVENTS and history.events[0].type is Happening.REQUESTED
 
 
+@pytest.mark.exhaustive
 def test_a_full_store_drops_a_history_that_nothing_rests_on_and_no_other(monkeypatch):
     monkeypatch.setattr(machines, "MAX_MACHINES", 2)
     cluster = breaks(flaps(fleet(nodes=8, repair={"maxNodes": 8}, **QUIET), 1), xid(2))
@@ -191,6 +207,7 @@ def test_a_full_store_drops_a_history_that_nothing_rests_on_and_no_other(monkeyp
     assert state_of(cluster, gpu(4)) == "NoHistory" and gpu(4) in cluster.taints()
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("seed", range(4))
 def test_kills_neither_lose_nor_repeat_a_reboot_or_a_failure(seed):
     cluster, rng = fleet(nodes=4), Random(seed)

@@ -152,17 +152,17 @@ def hands_off_patch(state: State, node: Node, now: datetime) -> NodePatch | None
     return _patch(state, node, {c: h for c, h in holds.items() if c != state.check.name}, now, leaving=True)
 
 
+def _lapsed_patch(state: State, node: Node, now: datetime) -> NodePatch | None:
+    """The change that does nothing but end a request for repair that no longer holds."""
+    if node.repair and not upheld(state, node, node.repair, holds_on(node, state.operator.taints, now)):
+        return with_request(NodePatch(node, node.taints, node.holds, {}, node.condition), None)
+    return None
+
+
 def upkeep_patches(state: State, done: Collection[str], now: datetime) -> list[NodePatch]:
     """While the spec is invalid: the changes that end requests for repair after a reboot or a release."""
-    changes = []
-    for node in state.all_nodes:
-        if node.repair and node.name not in done and node.name not in state.refusals:
-            holds = holds_on(node, state.operator.taints, now)
-            if upheld(state, node, node.repair, holds) is None:
-                changes.append(
-                    with_request(NodePatch(node, node.taints, node.holds, {}, node.condition), None)
-                )
-    return changes
+    nodes = (node for node in state.all_nodes if node.name not in done and node.name not in state.refusals)
+    return [change for node in nodes if (change := _lapsed_patch(state, node, now))]
 
 
 def _verified(state: State, report: ReportStatus) -> bool:
@@ -216,6 +216,8 @@ def node_patches(
             continue
         if node.name not in left:
             change = parting_patch(state, node, now)
+            if change is None and node.repair and not hands_off(spec, node):
+                change = _lapsed_patch(state, node, now)  # It would keep a place in the budget for ever.
         elif hands_off(spec, node):
             change = hands_off_patch(state, node, now)
         else:

@@ -144,7 +144,7 @@ class _Planner:
         """A new request, which the history records before the node does."""
         history, now = self.machines[machine], self.now.replace(microsecond=0)
         last = history.events[-1] if history.events else None
-        if last and (last.type, last.action, last.reason) == (Happening.REQUESTED, action, cause.reason):
+        if last and (last.action, last.reason, last.boot_id) == (action, cause.reason, node.boot_id):
             history = history.without(last)  # It never reached the node, or was withdrawn.
         details = {"action": action, "reason": cause.reason, "boot_id": node.boot_id}
         self.machines[machine] = history.noting(Happening.REQUESTED, now, **details)

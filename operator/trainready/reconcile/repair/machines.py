@@ -8,6 +8,7 @@ from trainready.api.machine import KEPT_FOR, MAX_MACHINES, Happening, MachineHis
 from trainready.facts.node import Node
 from trainready.facts.same_machine import same_machine
 from trainready.reconcile.actions import DeleteHistory, SaveHistory
+from trainready.reconcile.remediation.quarantine import is_tainted
 from trainready.reconcile.schedule import NEVER
 from trainready.reconcile.state import State
 
@@ -41,20 +42,24 @@ class Machines(dict[str, MachineHistory]):
         """The history of a machine with these GPUs that is no other running node."""
         for gpu in gpus if self._by_gpu and node.ready_since else ():
             name = self._by_gpu.get(gpu)
-            if name and name in self and same_machine(self[name].gpus, gpus):
+            history = self.get(name) if name else None
+            # Another check may not have seen yet that this boot is one of other hardware.
+            outdated = history and history.node_uid is None and history.boot_id == node.boot_id
+            if history and not outdated and same_machine(history.gpus, gpus):
                 return name
         return None
 
     def attach(self, name: str, node: Node) -> None:
-        self[name] = self[name].replace(node_name=node.name, node_uid=node.uid)
+        self[name] = self[name].replace(node_name=node.name, node_uid=node.uid, boot_id=node.boot_id)
         self._by_node[node.uid], self._nodes[node.uid] = name, node
         for gpu in self[name].gpus:
             self._by_gpu.pop(gpu, None)
 
     def begin(self, node: Node, gpus: tuple[str, ...]) -> str | None:
-        """A new history for the node, unless there is no room even without the one that matters least."""
+        """A new history, if there is room. A tainted node may displace the one that matters least."""
         if len(self) >= MAX_MACHINES:
-            spare = [name for name, history in self.items() if not self._needed(history)]
+            tainted = is_tainted(self._state, node)
+            spare = [name for name, history in self.items() if not self._needed(history)] if tainted else []
             if not spare:
                 return None
             del self[min(spare, key=lambda name: (self[name].failures, _last_time(self[name]), name))]

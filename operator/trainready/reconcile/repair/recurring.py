@@ -15,7 +15,7 @@ from trainready.reconcile.repair.machines import WEEK
 SOURCE = Stage("History")
 """The result in a report that holds the finding. No test has this name, so none can rule it out."""
 
-# A sound machine fails about once in 150 days. docs/repair.md has the odds of its meeting these limits.
+# A sound machine fails about once in 150 days. benchmarks/repair.py gives the odds of its meeting a limit.
 LIMITS = ((3, WEEK), (5, KEPT_FOR))
 
 

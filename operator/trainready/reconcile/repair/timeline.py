@@ -12,6 +12,7 @@ from trainready.api.open_findings import blames_node, is_failure
 from trainready.api.report import NodeFinding, NodeState, ReportStatus
 from trainready.api.spec import CheckSpec
 from trainready.checks.cluster import Reports
+from trainready.checks.registry import FIRST
 from trainready.facts.node import Node
 from trainready.facts.same_machine import parts_changed, same_machine
 from trainready.findings import Reason, one_line
@@ -50,11 +51,17 @@ class _Machine:
     report: ReportStatus
     now: datetime
 
+    @property
+    def _recurrence(self) -> str:
+        return self.spec.severity.get(Reason.RECURRING_FAILURES, "Failure")
+
     def identify(self) -> str | None:
         """The name of its history, after any change of hardware or of name."""
-        machines, gpus = self.machines, self.report.gpu_ids
+        machines, gpus, probe = self.machines, self.report.gpu_ids, self.report.measurement(FIRST.name)
         name = machines.name_of(self.node)
-        if name and parts_changed(machines[name].gpus, gpus):
+        if probe is None or probe.boot_id != self.node.boot_id:
+            return name
+        if name and machines[name].boot_id != self.node.boot_id and parts_changed(machines[name].gpus, gpus):
             name = self._new_hardware(name)
         if name is None and (name := machines.recognised(self.node, gpus)):
             self._returned(name)
@@ -63,7 +70,7 @@ class _Machine:
         return name
 
     def _new_hardware(self, name: str) -> str | None:
-        history, gpus = self.machines[name], self.report.gpu_ids
+        history, gpus = self.machines[name].replace(boot_id=self.node.boot_id), self.report.gpu_ids
         if self.report.life.cause:
             self.report = repaired(self.report, self.now, new_parts=True)
         if same_machine(history.gpus, gpus):
@@ -123,6 +130,8 @@ class _Machine:
     def followed(self, history: MachineHistory) -> MachineHistory:
         """The history with what has become of its outage."""
         history, outage = self._released(history), history.outage
+        if outage is None and history.recurring_since and self._recurrence == "Failure":
+            outage = Outage(check=self.state.check.name, boot_id=self.node.boot_id)  # It was a Warning.
         if outage is None:
             return history
         if outage.boot_id != self.node.boot_id:
@@ -169,10 +178,9 @@ class _Machine:
         last = history.events[-1] if history.events else None
         if last and last.type is Happening.REQUESTED and last.reason is not Reason.RECURRING_FAILURES:
             history = history.noting(Happening.RESET, self.now, message="The fault cleared without a reboot.")
-        counts = self.spec.severity.get(Reason.RECURRING_FAILURES, "Failure")
         if (
             history.recurring_since is None
-            and counts != "Ignore"
+            and self._recurrence != "Ignore"
             and (why := why_recurring(history, self.now))
         ):
             history = history.noting(Happening.RECURRING, self.now, message=why)
