@@ -65,6 +65,9 @@ spec:
               nodeUid:
                 description: The UID of that Node. It is unset once other hardware has taken the Node over.
                 type: string
+              bootId:
+                description: The boot in which those GPUs were read. They cannot change before the next.
+                type: string
               failures:
                 description: How many of the events are failures.
                 type: integer
@@ -163,7 +166,7 @@ spec:
                         stage:
                           description: The test that found it. It is unset if the finding comes from the node's
                             state or from other nodes. Such as HostProbe, PodProbe, Trials, FleetWide, Counters,
-                            Watcher.
+                            Watcher, History.
                           type: string
                           pattern: ^[A-Z][A-Za-z0-9]{0,62}$
                         run:

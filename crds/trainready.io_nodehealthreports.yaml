@@ -180,7 +180,8 @@ spec:
                         type: string
                     stage:
                       description: The test that found it. It is unset if the finding comes from the node's state
-                        or from other nodes. Such as HostProbe, PodProbe, Trials, FleetWide, Counters, Watcher.
+                        or from other nodes. Such as HostProbe, PodProbe, Trials, FleetWide, Counters, Watcher,
+                        History.
                       type: string
                       pattern: ^[A-Z][A-Za-z0-9]{0,62}$
                     run:
@@ -277,7 +278,8 @@ spec:
                   - configHash
                   properties:
                     source:
-                      description: The test. Such as HostProbe, PodProbe, Trials, FleetWide, Counters, Watcher.
+                      description: The test. Such as HostProbe, PodProbe, Trials, FleetWide, Counters, Watcher,
+                        History.
                       type: string
                       pattern: ^[A-Z][A-Za-z0-9]{0,62}$
                     outcome:
@@ -392,7 +394,7 @@ spec:
                           stage:
                             description: The test that found it. It is unset if the finding comes from the node's
                               state or from other nodes. Such as HostProbe, PodProbe, Trials, FleetWide, Counters,
-                              Watcher.
+                              Watcher, History.
                             type: string
                             pattern: ^[A-Z][A-Za-z0-9]{0,62}$
                           run:
@@ -723,7 +725,8 @@ spec:
                   - error
                   properties:
                     stage:
-                      description: The probe. Such as HostProbe, PodProbe, Trials, FleetWide, Counters, Watcher.
+                      description: The probe. Such as HostProbe, PodProbe, Trials, FleetWide, Counters, Watcher,
+                        History.
                       type: string
                       pattern: ^[A-Z][A-Za-z0-9]{0,62}$
                     since:
@@ -1006,7 +1009,7 @@ spec:
                     items:
                       type: string
                       pattern: ^[A-Z][A-Za-z0-9]{0,62}$
-                      description: Such as HostProbe, PodProbe, Trials, FleetWide, Counters, Watcher.
+                      description: Such as HostProbe, PodProbe, Trials, FleetWide, Counters, Watcher, History.
                   attempts:
                     description: How many pods of the current probe ended without a result.
                     type: integer
@@ -1015,7 +1018,7 @@ spec:
                     type: string
                   problemStage:
                     description: The test in which that happened. Such as HostProbe, PodProbe, Trials, FleetWide,
-                      Counters, Watcher.
+                      Counters, Watcher, History.
                     type: string
                     pattern: ^[A-Z][A-Za-z0-9]{0,62}$
                   skipped:

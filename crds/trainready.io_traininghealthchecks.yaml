@@ -695,7 +695,7 @@ spec:
                     format: date-time
                   stage:
                     description: The test that is running. Such as HostProbe, PodProbe, Trials, FleetWide, Counters,
-                      Watcher.
+                      Watcher, History.
                     type: string
                     pattern: ^[A-Z][A-Za-z0-9]{0,62}$
                   stageStartTime:
@@ -747,7 +747,8 @@ spec:
                   - succeeded
                   properties:
                     name:
-                      description: The test. Such as HostProbe, PodProbe, Trials, FleetWide, Counters, Watcher.
+                      description: The test. Such as HostProbe, PodProbe, Trials, FleetWide, Counters, Watcher,
+                        History.
                       type: string
                       pattern: ^[A-Z][A-Za-z0-9]{0,62}$
                     startTime:

@@ -56,6 +56,7 @@ def test_explain_shows_why_a_machine_is_held_and_what_was_asked_for():
 
     text = "\n".join(line.plain for line in explain_lines(details))
     assert "Replace for RecurringFailures: Requested" in text and "3 failures in 30 days" in text
+    assert f"trainready release {BAD}" in text and "Not retested" not in text and "Void" not in text
     assert details.as_json()["machine"]["state"] == "Recurring"
 
 

@@ -67,6 +67,7 @@ class Stage(OpenEnum):
     FLEET_WIDE = "FleetWide"
     COUNTERS = "Counters"
     WATCHER = "Watcher"
+    HISTORY = "History"
 
 
 class Run(Model):

@@ -29,9 +29,16 @@ class _Unknown(Source):
     name = Stage("Unknown")
 
 
+class _History(Source):
+    """A machine's past failures. They hold its node, and put no pass in doubt."""
+
+    name = Stage.HISTORY
+    voids_pass = False
+
+
 def source_of(name: Stage | None) -> Source:
     """The test of that name. A source that this release does not know gets the defaults."""
-    return TESTS[name] if name and name in TESTS else _Unknown()
+    return TESTS[name] if name and name in TESTS else _History() if name is Stage.HISTORY else _Unknown()
 
 
 def following(spec: CheckSpec, name: Stage) -> Check | None:

@@ -10,6 +10,7 @@ from trainready.api.open_findings import blames_node
 from trainready.api.repair import LADDER, RepairProgress, RepairRequest, RepairState
 from trainready.api.report import NodeFinding, ReportStatus
 from trainready.api.spec import CheckSpec
+from trainready.api.status import Stage
 from trainready.api.units import share_of, timestamp
 from trainready.checks.cluster import Reports
 from trainready.checks.pool import like_nodes
@@ -20,7 +21,6 @@ from trainready.reconcile.remediation.quarantine import MAX_MESSAGE_BYTES, Holds
 from trainready.reconcile.repair.ladder import next_repair
 from trainready.reconcile.repair.machines import Machines
 from trainready.reconcile.repair.marks import in_repair, labelled, upheld
-from trainready.reconcile.repair.recurring import SOURCE
 from trainready.reconcile.repair.timeline import is_current
 from trainready.reconcile.repair.witnesses import Witnesses
 from trainready.reconcile.schedule import NEVER
@@ -102,7 +102,7 @@ class _Planner:
 
         A probe can be read after a reboot although it ran before, so the times count as well as the boot ID.
         """
-        if cause.stage == SOURCE:
+        if cause.stage is Stage.HISTORY:
             return False
         reboot = history.last(Happening.REBOOTED) if history else None
         up_since = max(filter(None, (node.ready_since, reboot.time if reboot else None)), default=None)

@@ -9,11 +9,8 @@ from trainready.api.report import NodeFinding, ReportStatus
 from trainready.api.spec import CheckSpec
 from trainready.api.status import Stage
 from trainready.findings import Reason, finding
-from trainready.reconcile.health.results import with_failures, with_results
+from trainready.reconcile.health.results import amend, with_failures, with_results
 from trainready.reconcile.repair.machines import WEEK
-
-SOURCE = Stage("History")
-"""The result in a report that holds the finding. No test has this name, so none can rule it out."""
 
 # A sound machine fails about once in 150 days. benchmarks/repair.py gives the odds of its meeting a limit.
 LIMITS = ((3, WEEK), (5, KEPT_FOR))
@@ -34,7 +31,7 @@ def _finding(history: MachineHistory) -> NodeFinding:
     event = history.last(Happening.RECURRING)
     message = (event and event.message) or "The machine kept failing, and has not been serviced since."
     return as_node_finding(finding(Reason.RECURRING_FAILURES, message, node=history.node_name)).replace(
-        stage=SOURCE, since=history.recurring_since, seen=history.recurring_since, isolated=True
+        stage=Stage.HISTORY, since=history.recurring_since, seen=history.recurring_since, isolated=True
     )
 
 
@@ -42,9 +39,12 @@ def with_recurrence(
     spec: CheckSpec, report: ReportStatus, history: MachineHistory | None, now: datetime
 ) -> ReportStatus:
     """The report with the finding while the history holds its machine, and without it otherwise."""
-    result = report.result(SOURCE)
+    result = report.result(Stage.HISTORY)
     if history and history.recurring_since:
-        return report if result and result.findings else with_failures(spec, report, [_finding(history)], now)
+        if not (result and result.findings):
+            return with_failures(spec, report, [_finding(history)], now)
+        # A run notes each failure that it has not ruled out, and no test could rule out this one.
+        return amend(spec, report, lambda f: f.replace(not_retested=None) if f.stage is Stage.HISTORY else f)
     if result is None:
         return report
     return with_results(spec, report.replace(results=tuple(r for r in report.results if r is not result)))

@@ -11,6 +11,7 @@ from trainready.api.machine import Happening, MachineHistory, Outage
 from trainready.api.open_findings import blames_node, is_failure
 from trainready.api.report import NodeFinding, NodeState, ReportStatus
 from trainready.api.spec import CheckSpec
+from trainready.api.status import Stage
 from trainready.checks.cluster import Reports
 from trainready.checks.registry import FIRST
 from trainready.facts.node import Node
@@ -20,7 +21,7 @@ from trainready.reconcile.health.lifecycle import repaired, retest_now
 from trainready.reconcile.health.results import amend, inherit
 from trainready.reconcile.remediation.quarantine import brief, holds_on
 from trainready.reconcile.repair.machines import Machines
-from trainready.reconcile.repair.recurring import SOURCE, why_recurring, with_recurrence
+from trainready.reconcile.repair.recurring import why_recurring, with_recurrence
 from trainready.reconcile.state import State
 
 MAX_MESSAGE_BYTES = 160
@@ -30,7 +31,9 @@ MAX_CARRIED = 2
 def own_failures(report: ReportStatus) -> list[NodeFinding]:
     """The failures that tests have put on the machine itself. A threshold shows only what a user expects."""
     return [
-        f for f in report.findings if f.stage and f.stage != SOURCE and blames_node(f) and not f.by_threshold
+        f
+        for f in report.findings
+        if f.stage and f.stage is not Stage.HISTORY and blames_node(f) and not f.by_threshold
     ]
 
 

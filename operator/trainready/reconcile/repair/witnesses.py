@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from trainready.api.report import NodeFinding
+from trainready.api.status import Stage
 from trainready.checks.cluster import Reports
 from trainready.checks.registry import FIRST, source_of
 from trainready.findings import Reason
-from trainready.reconcile.repair.recurring import SOURCE
 from trainready.reconcile.state import State
 
 MIN_WITNESSES = 3
@@ -46,7 +46,7 @@ class Witnesses:
         If not, `to_probe` gets the nodes that could tell, each with the time from which a probe counts.
         The tests that need idle GPUs need no witness: they compare like nodes before they blame one.
         """
-        if found.stage == SOURCE or source_of(found.stage).needs_idle_gpus or found.since is None:
+        if found.stage is Stage.HISTORY or source_of(found.stage).needs_idle_gpus or found.since is None:
             return True
         failing, others = self._split(found.reason)
         needed = max(failing if failing > 1 else 0, min(MIN_WITNESSES, len(others)))

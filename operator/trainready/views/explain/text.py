@@ -6,6 +6,7 @@ from datetime import datetime
 from rich.text import Text
 
 from trainready.api.report import NodeFinding, NodeState, Verdict
+from trainready.api.status import Stage
 from trainready.findings import RepairAction, fix_of
 from trainready.views.ages import Age
 from trainready.views.explain.explanation import Explanation
@@ -182,3 +183,5 @@ def explain_lines(details: Explanation, flags: str = "") -> Iterator[Text]:
         yield from heading("After the repair" if details.fails else "Once it is idle")
         only = f" --node {node.name}" if recovering or node.verdict is Verdict.UNHEALTHY else ""
         yield command(f"trainready run {details.check}{only} --wait{flags}")
+        if any(found.fails and found.stage is Stage.HISTORY for found in details.findings):
+            yield command(f"trainready release {node.name} --reason 'what was repaired'{flags}")

@@ -138,6 +138,9 @@ def reasoning(
     if first is None:
         yield from _without_failure(row, report)
         return
+    if first.stage is Stage.HISTORY:
+        yield "Each failure was this machine's own, and then cleared. So one more pass proves little."
+        return
     steps = [step for step in steps if not step.without_variables]
     if first.shared:
         yield _why_shared(first)
