@@ -81,9 +81,9 @@ def test_discovery_can_be_turned_off():
     assert list(probed(fake).values()) == [None] * 3
 
 
-def test_a_dead_leaf_is_named_and_blames_no_node():
-    fake = cluster().wait(seconds=0)
-    fake.set_faults({"kind": "rail-down", "block": 1, "rail": 0})
+def test_a_dead_leaf_is_named_and_blames_no_node_not_even_one_that_has_it_on_another_rail():
+    fake = cluster(miscabled(4, rail=0)).wait(seconds=0)
+    fake.set_faults(miscabled(4, rail=0), {"kind": "rail-down", "block": 1, "rail": 0})
     probed(fake)
 
     assert blocks(fake) == TWO_BLOCKS

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from itertools import product
 from statistics import median
 
 from trainready.findings import REASONS, Assessment, Finding, Reason, Scope, Severity, finding
@@ -30,9 +31,11 @@ def lift_to_switches(
     """
     known = {**(others or {}), **{node: assessment.findings for node, assessment in found.items()}}
     sizes = Counter(blocks.get(node) for node in known)
+    # A watcher's findings leave out the wrong cables, which are among the node's open ones.
+    leaves = {node: _leaves([*(others or {}).get(node, ()), *known[node]]) for node in known}
     counts: dict[_Fault, Counter[str | None]] = defaultdict(Counter)
     for node, findings in known.items():
-        for fault in {_fault(one) for one in findings}:
+        for fault in {_fault(one, leaves[node]) for one in findings}:
             counts[fault][blocks.get(node)] += 1
     switches = {
         (fault, block)
@@ -41,25 +44,37 @@ def lift_to_switches(
         for block in _faulty_blocks(fault, counts, sizes, rails)
     }
 
-    def lift(one: Finding, block: str | None) -> Finding:
-        if (_fault(one), block) in switches:
-            return _on_switch(one, block, counts[_fault(one)][block], sizes[block])
+    def lift(one: Finding, node: str) -> Finding:
+        fault, block = _fault(one, leaves[node]), blocks.get(node)
+        if (fault, block) in switches:
+            return _on_switch(one.replace(rail=fault[1]), block, counts[fault][block], sizes[block])
         if one.reason is Reason.PAUSE_STORM:
-            return _storm(one, block, counts[_fault(one)][block], sizes[block])
+            return _storm(one, block, counts[fault][block], sizes[block])
         return one.replace(block=block) if one.reason is Reason.CONGESTION else one
 
     return {
         node: Assessment(
-            tuple(lift(one, blocks.get(node)) for one in assessment.findings),
+            tuple(lift(one, node) for one in assessment.findings),
             assessment.ruled_out | {_LIFTS[reason] for reason in assessment.ruled_out & _LIFTS.keys()},
         )
         for node, assessment in found.items()
     }
 
 
-def _fault(one: Finding) -> _Fault:
+def _leaves(findings: Sequence[Finding]) -> dict[int | None, int | None]:
+    """For each rail whose cable is swapped with another of the node's, the rail whose leaf it goes to."""
+    wrong = [one for one in findings if one.reason is Reason.MISCABLED and one.rail is not None]
+    pairs = product(wrong, repeat=2)
+    return {
+        one.rail: other.rail for one, other in pairs if one.observed in (other.expected or "").split(", ")
+    }
+
+
+def _fault(one: Finding, leaves: Mapping[int | None, int | None]) -> _Fault:
+    """The finding's reason and leaf. One that is already about a switch has its leaf's rail."""
     reason = _AS_SEEN.get(one.reason, one.reason)
-    return reason, one.rail if reason in _BY_RAIL else None
+    rail = one.rail if one.scope is Scope.FABRIC else leaves.get(one.rail, one.rail)
+    return reason, rail if reason in _BY_RAIL else None
 
 
 def _faulty_blocks(
