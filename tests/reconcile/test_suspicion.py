@@ -54,6 +54,20 @@ def test_in_a_full_cluster_a_failure_earns_its_nodes_a_turn(fails, taints):
     assert cluster.wait(minutes=29).taints() == taints
 
 
+def test_a_suspect_that_the_next_job_took_first_keeps_its_turn():
+    cluster = QueuedCluster(2, minHealthy=1, reserve={"maxNodes": 2}).wait(minutes=10)
+    cluster.submit("first", 2, fails=True, minutes=10)
+    # The scheduler is quicker than the hold.
+    lose, kept_from = [True], cluster._kept_from
+    cluster._kept_from = lambda *arguments: not lose and kept_from(*arguments)
+    cluster.until(lambda: any(report.turn for report in cluster.reports.values()))
+    assert cluster.submit("second", 2, minutes=10).started
+    lose.clear()
+    cluster.submit("third", 2, hours=1)
+    assert len(suspects(cluster.wait(minutes=5))) == 2
+    assert not suspects(cluster.wait(minutes=15))
+
+
 def test_a_job_that_completes_orders_nothing():
     cluster = running()
     writes = cluster.writes

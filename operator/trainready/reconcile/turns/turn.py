@@ -26,6 +26,8 @@ from trainready.reconcile.turns.reserving import budget, wanted
 RESERVATIONS_PER_STEP = 100
 # Nothing wakes the operator when the pod of a deleted task has gone.
 _LOOK_AGAIN = timedelta(seconds=1)
+_RACE = timedelta(seconds=15)
+"""A job that has a node this soon after its turn began was bound before the hold was in place."""
 
 
 def _own(state: State) -> list[TurnPod]:
@@ -78,6 +80,13 @@ class _Turns:
                 last = report.turn.suspected_time if report.turn else None
                 suspected = since if own and suspect_at(report) <= self.now else last
                 self.reports[name] = owe_test(report).replace(turn=Turn(time=since, suspected_time=suspected))
+
+    def _refund(self, timer: TurnPod, since: datetime) -> None:
+        """Lets suspicion hold a node again if a job took it before the hold did, and so never waited."""
+        report = self.reports.get(timer.node) or self.state.reports.get(timer.node)
+        lost = timer.node in self.state.workloads and self.now - since < _RACE
+        if lost and report and report.turn and report.turn.suspected_time == since:
+            self.reports[timer.node] = report.replace(turn=report.turn.replace(suspected_time=None))
 
     def _ends_at(self, timer: TurnPod, since: datetime, hold: TurnPod | None) -> datetime:
         state, now = self.state, self.now
@@ -141,6 +150,7 @@ class _Turns:
         if not timer.leaving:
             self._record(timer, since)
         if (ends_at := self._ends_at(timer, since, hold)) <= self.now:
+            self._refund(timer, since)
             return self._end(timer, pods)
         self.wake_at = min(self.wake_at, ends_at)
         self.hold(timer, hold, reservations)
