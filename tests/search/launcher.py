@@ -116,12 +116,12 @@ class Launcher:
         return self._step([line[0], "slot", *line[2:4], floor, 1, 1], tuple(names.split(",")), label)
 
     def _each_rail(self, pair):
-        slow_rail = self.repeated[0]
+        slow_rails = [self.repeated[0]] * self.repeated[0].startswith("rail/")
         for line in self.rails:
             if line[0].startswith("write/"):
-                self.clock += line[0].replace("write", "rail") == slow_rail
+                self.clock += line[0].replace("write", "rail") in slow_rails[:1]
             elif self._step(line, tuple(pair.split(",")), f"pair/{pair}/{line[0]}") > DIPPED:
-                slow_rail = line[0]
+                slow_rails.append(line[0])
 
     def log(self, gdr=lambda node: True):
         lines = [f"[rig 0] worker {node} hostname={node}" for node in self.nodes]

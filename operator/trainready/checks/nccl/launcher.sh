@@ -305,12 +305,18 @@ one_group() {
     run_step "$@"
 }
 
-# ib_write_bw runs only on a rail that has just failed, or whose step is being repeated.
+# ib_write_bw runs once: on the first rail that fails, or on the one whose step is being repeated.
 each_rail() {
+    written=
     while read -r line; do
         [ -n "$line" ] || continue
         load "$line" "${group%:*}"
-        case $label in write/*) [ "${label#*/}" = "${slow_rail#rail/}" ] || continue ;; esac
+        case $label in
+        write/*)
+            [ "$written${label#*/}" = "${slow_rail#rail/}" ] || continue
+            written=yes
+            ;;
+        esac
         which=$label label=pair/${group%:*}/$label
         (run_step "$@" </dev/null) || [ $? = "$DIPPED" ] || slow_rail=$which
     done <<END
