@@ -140,6 +140,6 @@ def test_ib_write_bw_is_judged_alike_in_a_launchers_log_and_by_itself(gbits, slo
     output = ["RDMA_Write BW Test", "#bytes #iterations BW peak[Gb/sec] BW average[Gb/sec] MsgRate[Mpps]"]
     output.append(f"1048576 70000 0.00 {gbits} 0.046")
     assert said(diagnose("\n".join(output), link_gbps=400)) == ["RDMABandwidthLow"] * slow
-    written = "".join(f"\n[pair/a,b/write/5 31] {line}" for line in (*output, "exit 0"))
+    written = "".join(f"\n[pair/a,b/write/5 41] {line}" for line in (*output, "exit 0"))
     message = diagnose(log(slow_nic("a")) + written).cause.finding.message
     assert f"ib_write_bw {gbits}Gb/s" in message and ("RDMABandwidthLow" in message) == slow

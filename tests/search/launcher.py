@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 DIPPED, SLOW, CRASHED = 1, 2, 4
-BAD_SLOTS, CLEAN_SLOTS = 6, 4
+BAD_SLOTS, CLEAN_SLOTS = 8, 4
 
 
 def table(hosts, gpus, busbw):
@@ -57,7 +57,7 @@ class Launcher:
         outcomes = [self._step(line, self.nodes) for line in of["always"]]
         ring = max(outcomes)
         self.repeated, self.single, self.rails = of["always"][outcomes.index(ring)], of["single"], of["slow"]
-        bad, slow_pairs = 2 * (ring == CRASHED), []
+        bad, slow_pairs = BAD_SLOTS // 2 * (ring == CRASHED), []
         clean = 0 if ring else CLEAN_SLOTS - int(env.get("TRAINREADY_LEAST_SLOTS", 0))
         for groups in map(str.split, env.get("TRAINREADY_SLOTS", "").splitlines()):
             if bad >= BAD_SLOTS or clean >= CLEAN_SLOTS:

@@ -79,8 +79,8 @@ def test_the_launcher_reaches_both_workers_and_moves_rdma_traffic(cluster, guest
     assert [(step.bus_bandwidth, step.crashes) for step in trial.together] == [((100, 100, 100), 0)]
     assert (trial.transport, trial.gdr) == ("IB", True)
 
-    assert "[pair/0,1/write/0 31] exit 0" in log
-    (written,) = parse_perftest(re.findall(r"^\[pair/0,1/write/0 31\] (.*)", log, re.MULTILINE))
+    assert "[pair/0,1/write/0 41] exit 0" in log
+    (written,) = parse_perftest(re.findall(r"^\[pair/0,1/write/0 41\] (.*)", log, re.MULTILINE))
     assert written.device == "rxe1"
     assert [(rail.rail, rail.bus_bandwidth) for rail in trial.rails] == [(0, 100)]
     sent, received = (int(now) - then for now, then in zip(guest(COUNT).split(), before, strict=True))

@@ -21,7 +21,7 @@ from trainready.reconcile.migration import migrated, migrated_status
 from trainready.reconcile.remediation.quarantine import holds_on
 from trainready.reconcile.remediation.taints import hands_off_patch, parting_patch, upkeep_patches
 from trainready.reconcile.run.closing import close_run
-from trainready.reconcile.run.collect import collect, cut_short, enrolled
+from trainready.reconcile.run.collect import collect, cut_short, enrolled, is_measuring
 from trainready.reconcile.run.for_job import taken_in
 from trainready.reconcile.run.start import Started, start_tasks
 from trainready.reconcile.schedule import NEVER, next_run, takes_part
@@ -107,14 +107,16 @@ def _step(spec: CheckSpec, state: State, now: datetime) -> Decision:
 
 def _hold_and_test(spec: CheckSpec, state: State, now: datetime) -> Decision:
     turns = take_turns(spec, state, now)
-    if turns.actions:
+    # A job whose turn is over has its log read first.
+    overdue = [a for a in turns.actions if isinstance(a, Delete) and is_measuring(state.live[a.task.name])]
+    if turns.actions and not overdue:
         return Decision(turns.phases, now, state.review_at, state.backlog, state.deadlines)
-    return _also_at(_run_tests(spec, state, now), turns.wake_at or NEVER)
+    return _also_at(_run_tests(spec, state, overdue, now), turns.wake_at or NEVER)
 
 
-def _run_tests(spec: CheckSpec, state: State, now: datetime) -> Decision:
+def _run_tests(spec: CheckSpec, state: State, overdue: list[Delete], now: datetime) -> Decision:
     run = state.check.status.run
-    gathered = cut_short(spec, state, _yielding(state), now)
+    gathered = cut_short(spec, state, overdue or _yielding(state), now)
     if not (gathered.deletes or gathered.reads):
         gathered = collect(spec, state, now)
     if gathered.deletes or gathered.reads:

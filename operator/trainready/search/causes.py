@@ -120,6 +120,6 @@ def causes(fleet: Candidates, through: dict[Part, list[Try]]) -> Iterator[Cause]
         if _bad(tries):
             yield from _faults(fleet, part, tries)
         runs = groupby(tries, key=lambda one: (one.job, 0 < one.figure < one.floor))
-        for (_, slow), run in runs if part.kind is Kind.NODE else ():
-            if slow and len(burst := list(run)) > 1:
-                yield _dip(burst)
+        for burst in (list(run) for (_, slow), run in runs if slow and part.kind is Kind.NODE):
+            pieces = [list(piece) for _, piece in groupby(burst, key=lambda one: one.rail is None)]
+            yield from (_dip(dip) for dip in ([burst, *pieces] if pieces[1:] else [burst]) if dip[1:])

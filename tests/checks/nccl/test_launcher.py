@@ -412,12 +412,12 @@ def test_a_ring_with_a_lowered_floor_is_followed_by_pairs_with_the_full_one(job:
 
 
 @pytest.mark.exhaustive
-def test_a_slow_ring_goes_on_in_groups_side_by_side_until_six_slots_have_failed(job: Job) -> None:
+def test_a_slow_ring_goes_on_in_groups_side_by_side_until_eight_slots_have_failed(job: Job) -> None:
     outcome = follow_up(job, "100")
     trials = trials_of(outcome)
 
     assert [(one.slot, one.bus_bandwidth) for one in trials["gpu-c"].follow_ups] == [
-        (n, 100) for n in range(1, 7)
+        (n, 100) for n in range(1, 9)
     ]
     assert {one.partner for one in trials["gpu-c"].follow_ups} == {None, 0, 1, 3}
     for name in ("gpu-a", "gpu-b", "gpu-d"):
@@ -427,7 +427,7 @@ def test_a_slow_ring_goes_on_in_groups_side_by_side_until_six_slots_have_failed(
     rails = [
         (one.rail, one.slot, one.bus_bandwidth, bool(one.write_bandwidth)) for one in trials["gpu-c"].rails
     ]
-    assert rails == [(0, 3, 400, False), (1, 3, 100, True)] and not trials["gpu-b"].rails
+    assert rails == [(0, 4, 400, False), (1, 4, 100, True)] and not trials["gpu-b"].rails
     assert outcome.log.endswith("[rig 0] finished\n")
 
 

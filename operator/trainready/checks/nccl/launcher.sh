@@ -42,8 +42,8 @@ newline='
 # How a try or a step went, the worst last. DIPPED is a step that failed and then recovered.
 DIPPED=1 SLOW=2 CRAWLED=3 CRASHED=4 STALLED=5 NO_MPI=6
 # The slots end once this many had a failure, or this many in a row had none. The rails run halfway, so that
-# no single dip can cover the slots on both sides of them.
-BAD_SLOTS=6 CLEAN_SLOTS=4
+# no single dip can cover the slots on both sides of them. A crash is seldom chance, and takes half as many.
+BAD_SLOTS=8 CLEAN_SLOTS=4
 SLOT_TIMEOUT=60
 TIMED_OUT=110
 # With no floor, in hundredths of a GB/s: the usual sizes run out of time at about this rate.
@@ -325,7 +325,7 @@ END
 }
 
 follow_up() {
-    bad=$((ring == CRASHED ? 2 : 0)) clean=$((ring ? 0 : CLEAN_SLOTS - ${TRAINREADY_LEAST_SLOTS:-0}))
+    bad=$((ring == CRASHED ? BAD_SLOTS / 2 : 0)) clean=$((ring ? 0 : CLEAN_SLOTS - ${TRAINREADY_LEAST_SLOTS:-0}))
     slow_pairs='' slow_rail=${repeated_step%% *}
     [ "$TRAINREADY_STEP_TIMEOUT" -le "$SLOT_TIMEOUT" ] || TRAINREADY_STEP_TIMEOUT=$SLOT_TIMEOUT
     while read -r groups && [ -n "$groups" ] && [ "$bad" -lt "$BAD_SLOTS" ] && [ "$clean" -lt "$CLEAN_SLOTS" ]; do

@@ -56,14 +56,14 @@ def collect(spec: CheckSpec, state: State, now: datetime) -> Collected:
                 result.deadlines[key] = live, end
                 continue
             end = taken
-        end = replace(end, read_log=True) if _is_measuring(live) else end
+        end = replace(end, read_log=True) if is_measuring(live) else end
         if not (end.read_log and result.awaits_log(live)):
             result.reports |= _parsed(spec, state, run, live, end, now)
             result.deletes.append(Delete(task))
     return result
 
 
-def _is_measuring(live: Live) -> bool:
+def is_measuring(live: Live) -> bool:
     """Whether it is a job whose launcher's log may already show a failure."""
     running = live.log_pod is not None and live.log_pod.phase == "Running"
     return live.task.is_job and running and not live.log_error
@@ -74,7 +74,7 @@ def cut_short(spec: CheckSpec, state: State, deletes: Sequence[Delete], now: dat
     run, result = state.check.status.run, Collected()
     for delete in deletes:
         live = state.live[delete.task.name]
-        if run and _belongs_to(run, live.task) and _is_measuring(live):
+        if run and _belongs_to(run, live.task) and is_measuring(live):
             if result.awaits_log(live):
                 continue
             reports = _parsed(spec, state, run, live, Ending(read_log=True, problem="it was stopped"), now)

@@ -125,7 +125,7 @@ class _Turns:
                 self.others.append(BindTest(pod.name, node.name, deadline))
 
     def _end(self, timer: TurnPod, pods: list[TurnPod]) -> None:
-        """Lets the node go. A test that is cut short leaves no record, like one that yields."""
+        """Lets the node go. A test that is cut short is treated like one that yields."""
         pods = [pod for pod in pods if not pod.leaving]
         if timer.ended or timer.leaving:
             self.others += _removals(self.state, pods)
