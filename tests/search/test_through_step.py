@@ -72,7 +72,7 @@ def test_one_job_finds_a_bad_node_and_one_releases_it_after_repair(fault):
 
 
 @pytest.mark.parametrize(
-    ("slow_tries", "jobs", "verdict"), [(3, 1, "Healthy"), (8, 2, "Healthy"), (99, 2, "Unhealthy")]
+    ("slow_tries", "jobs", "verdict"), [(3, 1, "Healthy"), (12, 2, "Healthy"), (99, 2, "Unhealthy")]
 )
 def test_a_burst_of_dips_inside_a_node_does_not_taint_it(slow_tries, jobs, verdict):
     world, left = World.of(2, dip_chance=0), iter(range(slow_tries, -99, -1))

@@ -16,6 +16,8 @@ PROGRAMS = {
     Collective.ALL_TO_ALL: "alltoall_perf",
 }
 TRIES_AFTER_A_FAILURE = 3
+# A dip inside a node has this long to end, before the node needs a second job.
+TRIES_INSIDE = 12
 MOST_SLOTS = 16
 # A try at its floor takes at most this long, which is an eighth of its default time limit.
 SECONDS_AT_THE_FLOOR = 15
@@ -99,7 +101,7 @@ def _tries(plan: Plan) -> tuple[int, int]:
 def _alone(plan: Plan, node: str) -> str:
     # With no floor of its own, a node is still no slower than a ring through it.
     sizes = _sizes(_RING_MEBIBYTES, plan.node_floor or max(plan.ring_floors.values(), default=0))
-    return _step(f"alone/{node}", "each", node, plan.node_floor, _QUIET, sizes=sizes, tries=(1, LONG_TRIES))
+    return _step(f"alone/{node}", "each", node, plan.node_floor, _QUIET, sizes=sizes, tries=(1, TRIES_INSIDE))
 
 
 def _loopback(plan: Plan, label: str, when: str, logging: Sequence[str]) -> str:
