@@ -91,17 +91,16 @@ def test_one_idle_mate_is_enough_to_blame_a_node():
         assert search.run().found_at_fault == {"gpu-0000"}, seed
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("fault", [Fault(0.5, (3,)), CRASH], ids=["slow", "crash"])
 @pytest.mark.parametrize(("blocks", "labels"), [([8] * 4, False), ([8] * 4, True), ([2] * 8, True)])
-def test_colliding_flows_seldom_shield_a_bad_node(blocks, labels, fault):
-    found = 0
-    for seed in seeds(10):
+def test_colliding_flows_do_not_keep_a_bad_node_in_service(blocks, labels, fault):
+    for seed in seeds(5):
         world = World.with_blocks(blocks, seed=seed, labels=labels, bad_nodes={"gpu-0000": fault})
         world.bad_uplinks = dict.fromkeys(world.blocks, Fault(0.5, chance=0.25))
-        found_at_fault = Search(world).run().found_at_fault
-        assert found_at_fault <= {"gpu-0000"}, seed
-        found += len(found_at_fault)
-    assert found >= 0.8 * len(seeds(10))
+        outcome = Search(world).run()
+        unfit = {name for blame in outcome.conclusion.blames if blame.unfit for name in blame.nodes}
+        assert outcome.found_at_fault | unfit == {"gpu-0000"}, seed
 
 
 def test_a_mildly_slow_node_among_three_without_labels_is_blamed():

@@ -7,6 +7,7 @@ from dataclasses import replace
 import pytest
 
 from tests.reconcile.fake_cluster import KEYS, PASSED, FakeCluster, gpu, slow_nic
+from tests.reconcile.turns.test_turns import full
 from tests.search.cluster import WorldCluster
 from tests.search.fleets import CRASH, any_fault, assert_fair, labelled_or_not, odd_fleet, seeds
 from tests.search.launcher import Launcher
@@ -100,7 +101,7 @@ def midway(faults, lines):
 
 @pytest.mark.parametrize("how", ["a job takes the nodes", "the launcher is preempted"])
 def test_a_job_that_is_cut_short_keeps_what_it_saw(how):
-    cluster, job = midway([slow_nic(1)], " 51] ")
+    cluster, job = midway([slow_nic(1)], " 71] ")
     if "preempted" in how:
         live = cluster.live[job]
         cluster.live[job] = replace(live, pods={job: replace(live.pods[job], disrupted=True)})
@@ -108,8 +109,20 @@ def test_a_job_that_is_cut_short_keeps_what_it_saw(how):
     cluster.set_busy(*cluster.nodes)
 
     (trial,) = cluster.wait(seconds=0).reports[gpu(1)].trials
-    assert [one.slot for one in trial.follow_ups] == [1, 2, 3, 4]
+    assert [one.slot for one in trial.follow_ups] == [1, 2, 3, 4, 5, 6]
     assert cluster.taints() == {gpu(1): "BusBandwidthLow"}
+
+
+def test_a_job_that_outlasts_its_turn_keeps_what_it_saw():
+    cluster, waiting = full(faults=[slow_nic(1)])
+    cluster.seconds_of = lambda task, output: 590 if task.is_job else 10
+    cluster.until(lambda: any(live.task.is_job and live.pods for live in cluster.live.values()))
+    ((name, live),) = cluster.live.items()
+    launcher = PodState(name, "launcher", gpu(0), "Running", cluster.now)
+    cluster.live[name] = replace(live, pods={**live.pods, name: launcher})
+
+    cluster.wait(minutes=10)
+    assert cluster.taints() == {gpu(1): "BusBandwidthLow"} and waiting.started
 
 
 def test_a_job_that_is_cut_short_before_any_failure_passes_nobody():

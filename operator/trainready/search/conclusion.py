@@ -20,6 +20,7 @@ WITNESSES, SWEPT = 18, 0.9
 """With no block known, so many others must pass beside a node, and this share of idle nodes must be tried."""
 SAME_RATE, SLOW_ALIKE, CRASH_ALIKE = 0.05, 0.1, 0.6
 """Rates this close are alike. A switch takes three alike nodes, and this many more for each other bad one."""
+TOO_BRIEF = "too few tries"
 
 
 class _Judge:
@@ -78,7 +79,7 @@ class _Judge:
             if brief and not steady and part.kind not in (Kind.NODE, *PATHS):
                 continue
             doubt = self._why_not_the_node(part.name, bad) if part.kind is Kind.NODE else ""
-            doubt = doubt or ("too few tries" if brief or rival.cost < log(SURE) else "")
+            doubt = doubt or (TOO_BRIEF if brief else "too few idle partners" * (rival.cost < log(SURE)))
             nodes = self._nodes(part, bad, named=not doubt)
             local = part.kind in (Kind.NODE, Kind.LEAF, Kind.UPLINK) and steady and bool(doubt)
             unfit = local and self.best.without(*self._parts_of(nodes[0])).cost >= log(LIKELY)

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from itertools import zip_longest
 
-from trainready.search.conclusion import conclude
+from trainready.search.conclusion import TOO_BRIEF, conclude
 from trainready.search.model import Candidates, Kind, Part, Try
 
 MAX_ROUNDS = 6
@@ -88,7 +88,8 @@ class _Round:
 
     def tells_more(self, group: Sequence[str]) -> bool:
         name, blame = group[0], self.blamed.get(group[0])
-        if name not in self.met or self.is_long(name) or any(self.members[n].unsettled for n in group):
+        again = (blame and blame.doubt == TOO_BRIEF) or any(self.members[n].unsettled for n in group)
+        if name not in self.met or self.is_long(name) or again:
             return True
         new = self.blocks(other for other in group if other not in self.met[name])
         if name in self.ringed:  # Only its uplink is in doubt.
@@ -96,14 +97,16 @@ class _Round:
         needs_a_mate = blame and blame.unfit and blame.part.kind is not Kind.UPLINK
         return self.blocks([name]) <= new if needs_a_mate else bool(new)
 
-    def controls(self, size: int, *, started: bool) -> list[list[str]]:
-        """Rings of good nodes: all that may share a suspect's switch, or two that use other uplinks."""
+    def controls(self, size: int, *, started: bool) -> list[Ring]:
+        """Takes rings of good nodes: all that may share a suspect's switch, or two that use other uplinks."""
         doubts = [b for b in self.known.blames if b.doubt and not self.known.unclear.isdisjoint(b.nodes)]
         if any(b.part.kind is Kind.NODE and not self.members[b.part.name].block for b in doubts):
-            return _cut([name for name in self.spare[""] if name not in self.met], size)
-        ends = [names[0] for names in self.spare.values() if names][:2]
-        all_uplinks = any(b.part.kind is Kind.UPLINK and Part(Kind.SPINE) in b.rivals for b in doubts)
-        return [ends] if all_uplinks and len(ends) == 2 and not started else []
+            untried = [name for name in self.spare[""] if name not in self.met]
+            self.spare[""] = [name for name in self.spare[""] if name in self.met]
+            return [(tuple(group), False) for group in _cut(untried, size) if group[1:]]
+        ends = list(filter(None, self.spare.values()))[:2]
+        rival = any(b.part.kind is Kind.UPLINK and Part(Kind.SPINE) in b.rivals for b in doubts)
+        return [(tuple(names.pop() for names in ends), True)] if rival and ends[1:] and not started else []
 
 
 def plan(fleet: Candidates, tries: Iterable[Try], round: int, taken: Collection[str] = ()) -> list[Ring]:
@@ -112,12 +115,13 @@ def plan(fleet: Candidates, tries: Iterable[Try], round: int, taken: Collection[
     usable = sorted(n for n, member in fleet.members.items() if member.available and not member.faulty)
     usable = [name for name in rng.sample(usable, len(usable)) if name not in taken and round <= MAX_ROUNDS]
     state, groups = _Round(fleet, [one for one in tries if one.round < round], usable), []
+    controls = state.controls(size, started=bool(taken))
     rest = [name for name in state.wanted if not state.needs_good_company(name)]
     for block, own in _by_block(fleet, list(filter(state.needs_good_company, state.wanted))).items():
         pieces = _cut(own, size // 2 if block or own[0] not in state.met else 1)
         groups += [state.filled(piece, size) for piece in pieces]
     groups += [state.filled(group, 2) for group in _first_groups(fleet, rest, rng)]
-    groups = [*filter(state.tells_more, groups), *state.controls(size, started=bool(taken))]
+    groups = list(filter(state.tells_more, groups))
     # A node runs alone only if no other job can free a partner for it.
-    groups = [group for group in groups if len(group) > 1] or ([] if taken else groups)
-    return [(_ring(fleet, group), any(map(state.is_long, group))) for group in groups]
+    groups = [group for group in groups if len(group) > 1] or ([] if taken or controls else groups)
+    return controls + [(_ring(fleet, group), any(map(state.is_long, group))) for group in groups]
