@@ -148,6 +148,12 @@ def test_without_labels_no_node_is_blamed_for_a_switch(kind):
         assert not world.bad_switches or world.inside("block-0") <= outcome.named, seed
 
 
+def test_without_labels_a_slow_uplink_behind_half_the_fleet_is_a_failure_and_no_warning():
+    for seed in seeds(6):
+        outcome = Search(World.of(6, 3, seed=seed, labels=False, bad_uplinks={"block-0": Fault(0.5)})).run()
+        assert outcome.named and not outcome.parts, seed
+
+
 @pytest.mark.exhaustive
 @pytest.mark.parametrize("kind", ["rail", "uplink"])
 def test_without_labels_a_large_fleet_still_impairs_the_right_nodes(kind):

@@ -1,7 +1,4 @@
-"""Finds the cause of slow NCCL rings: `plan` picks the next jobs, and `conclude` names the faults.
-
-It keeps no state, so a restarted operator carries on, and nodes may come and go between calls.
-"""
+"""Finds the cause of slow NCCL rings: `plan` picks the next jobs, and `conclude` names the faults."""
 
 from trainready.search.conclusion import conclude
 from trainready.search.model import PATHS, Blame, Candidates, Conclusion, Kind, Member, Part, Try

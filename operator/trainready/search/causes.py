@@ -1,13 +1,10 @@
-"""The likelihood: each cause that could explain some bad tries, and how improbable it is.
+"""The likelihood: each cause that could explain bad tries. Its cost is minus the log of its probability."""
 
-A cause's cost is minus the logarithm of its probability, given all the tries that went through its part.
-"""
-
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
-from math import comb, log
+from math import comb, log, prod
 from statistics import median
 
 from trainready.search.model import PATHS, Candidates, Kind, Part, Try
@@ -53,9 +50,14 @@ def by_part(fleet: Candidates, tries: Iterable[Try]) -> dict[Part, list[Try]]:
     return through
 
 
-def at_any_rate(bad: int, total: int) -> float:
+def _at_any_rate(bad: int, total: int) -> float:
     """The cost of one sequence of outcomes, if every rate of failure is as likely as any other."""
     return log((total + 1) * comb(total, bad))
+
+
+def faded(odds: float, tries: Iterable[Try]) -> float:
+    """The odds that a node is slow at times, after its good tries among these."""
+    return odds / prod(count + 1 for count in Counter(one.job for one in tries if one.good).values())
 
 
 def _bad(tries: Iterable[Try]) -> tuple[Try, ...]:
@@ -81,7 +83,7 @@ def _in_bursts(tries: Sequence[Try]) -> tuple[float, tuple[Try, ...]]:
     for _, of_job in groupby(tries, key=lambda one: one.job):
         slots = [list(slot) for _, slot in groupby(of_job, key=lambda one: one.slot)]
         hit = [slot for slot in slots if len(_bad(slot)) * 2 >= len(slot)]
-        cost += at_any_rate(len(hit), len(slots)) - log(ESCAPES) * sum(t.good for s in hit for t in s)
+        cost += _at_any_rate(len(hit), len(slots)) - log(ESCAPES) * sum(t.good for s in hit for t in s)
         explained += _bad(one for slot in hit for one in slot)
     return cost, tuple(explained)
 
@@ -101,7 +103,7 @@ def _faults(fleet: Candidates, part: Part, tries: Sequence[Try]) -> Iterator[Cau
             bursts, explained = _in_bursts(seen)
             yield Cause(part, cost + at_times + bursts, explained, rail=rail)
         if not own:  # Colliding flows, for one, hit each try by itself.
-            yield Cause(part, cost + at_times + at_any_rate(len(bad), len(seen)), bad, rail=rail)
+            yield Cause(part, cost + at_times + _at_any_rate(len(bad), len(seen)), bad, rail=rail)
 
 
 def _dip(tries: Sequence[Try]) -> Cause:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from math import exp, log
 from statistics import median
 
-from trainready.search.causes import AT_TIMES, FAULTY, at_any_rate, by_part, causes
+from trainready.search.causes import AT_TIMES, FAULTY, by_part, causes, faded
 from trainready.search.explanation import SETTLED, Explanation
 from trainready.search.model import PATHS, Blame, Candidates, Conclusion, Kind, Part, Try
 
@@ -33,18 +33,14 @@ class _Judge:
             self.passes[one.job, one.slot] += [one] * (one.good and not one.lenient)
         self.swept = len(self.own) >= SWEPT * sum(member.available for member in fleet.members.values())
         self.suspects: set[Part] = set()
-        self.odds = {name: self._faded(name) for name in self.own if fleet.members[name].odds > 1}
+        self.odds = {name: faded(fleet.members[name].odds, own) for name, own in self.own.items()}
         usual = -log(FAULTY[Kind.NODE] * AT_TIMES)
         for cause in self.best.faults:
             if swap := self.best.including(cause, usual):
                 self.suspects |= {cause.part} if swap.cost < log(LIKELY) else set()
                 if cause.part.kind is Kind.NODE and not cause.steady:
                     odds = min(MOST_CARRIED, exp(usual - swap.cost))
-                    self.odds[cause.part.name] = max(odds, self.odds.get(cause.part.name, 1))
-
-    def _faded(self, name: str) -> float:
-        good = Counter(one.job for one in self.own[name] if one.good)
-        return self.fleet.members[name].odds * exp(-sum(at_any_rate(0, count) for count in good.values()))
+                    self.odds[cause.part.name] = max(odds, self.odds[cause.part.name])
 
     def block(self, name: str) -> str | None:
         return self.fleet.members[name].block if name in self.fleet.members else None
@@ -75,6 +71,7 @@ class _Judge:
                 continue
             bad = tuple(dict.fromkeys(one for cause in chosen for one in cause.explains))
             steady, rival = all(cause.steady for cause in chosen), self.best.without(part)
+            steady = steady or (part.kind is Kind.SPINE and _follows_the_groups(self.through[part], bad))
             brief = len({(one.job, one.slot) for one in bad}) < BAD_SLOTS
             if brief and not steady and part.kind not in (Kind.NODE, *PATHS):
                 continue
@@ -96,6 +93,14 @@ class _Judge:
         names = sorted({name for one in bad for name in one.members if name in self.own})
         behind = (name for name in names if not part.name or parts.intersection(self._parts_of(name)))
         return tuple(sorted(behind, key=lambda name: part not in self._parts_of(name)))
+
+
+def _follows_the_groups(tries: Sequence[Try], bad: Sequence[Try]) -> bool:
+    """Whether a group that failed mostly kept failing, as across a slow uplink that is not known."""
+    steps, failed = {one.rail for one in bad}, Counter(frozenset(one.members) for one in bad)
+    tried = Counter(frozenset(one.members) for one in tries if one.rail in steps)
+    kept = [failed[group] == tried[group] for group in failed if tried[group] > 2]
+    return sum(kept) > max(1, 0.75 * len(kept))
 
 
 def _rate(tries: Sequence[Try]) -> float:
@@ -148,9 +153,9 @@ def conclude(fleet: Candidates, tries: Iterable[Try]) -> Conclusion:
     for name, own in judge.own.items():
         member = fleet.members[name]
         if not (name in suspects or name in failing or member.faulty or member.unsettled):
-            rings = [one for one in own if len(one.members) > 1]
-            explained = all(one.good or judge.best.is_fault(one) for one in rings)
-            if any(one.good and one.is_ring for one in rings) or (explained and any(one.good for one in own)):
+            kinds = {c.part.kind for one in own if one.is_ring for c in judge.best.holders.get(one, ())}
+            # Its loopback is enough if faults elsewhere, and not dips, spoiled all of its rings.
+            if any(one.good and (one.is_ring or Kind.DIP not in kinds) for one in own):
                 found.passed.add(name)
         must_cross = member.must_cross or member.block in unproven
         if name not in found.passed or not any(t.good and t.is_ring and t.crosses >= must_cross for t in own):

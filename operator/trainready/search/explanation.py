@@ -1,7 +1,4 @@
-"""The likeliest explanation: the cheapest set of causes that leaves no bad try unexplained.
-
-Finding it is a weighted set cover. This starts greedily, and then swaps causes while that lowers the cost.
-"""
+"""The cheapest set of causes that explains every bad try: a greedy set cover, improved by swaps."""
 
 import heapq
 from collections import Counter, defaultdict
@@ -28,7 +25,7 @@ class Explanation:
         self.faults = [cause for cause in causes if cause.part.kind is not Kind.DIP]
         self.chosen: dict[Part, list[Cause]] = defaultdict(list)
         self._options: dict[Try, list[Cause]] = defaultdict(list)
-        self._holders: dict[Try, list[Cause]] = defaultdict(list)
+        self.holders: dict[Try, list[Cause]] = defaultdict(list)
         self._extra_cost: dict[Cause, float] = {}
         for cause in causes:
             for one in cause.explains:
@@ -46,12 +43,12 @@ class Explanation:
             return False
         for causes, change in ((swap.dropped, list.remove), (swap.added, list.append)):
             for cause in causes:
-                for holders in (self.chosen[cause.part], *(self._holders[one] for one in cause.explains)):
+                for holders in (self.chosen[cause.part], *(self.holders[one] for one in cause.explains)):
                     change(holders, cause)
         return True
 
     def _overlapping(self, causes: Iterable[Cause]) -> list[Cause]:
-        return list(dict.fromkeys(other for c in causes for t in c.explains for other in self._holders[t]))
+        return list(dict.fromkeys(other for c in causes for t in c.explains for other in self.holders[t]))
 
     def _swap(
         self, add: list[Cause], drop: list[Cause], banned: Callable[[Part], bool], tries: Iterable[Try] = ()
@@ -59,7 +56,7 @@ class Explanation:
         """The change that adds and drops these causes, explains what is then left, and sheds what is idle."""
         change = Counter(one for cause in add for one in cause.explains)
         change.subtract(one for cause in drop for one in cause.explains)
-        left = dict.fromkeys(t for t in (*tries, *change) if not len(self._holders[t]) + change[t])
+        left = dict.fromkeys(t for t in (*tries, *change) if not len(self.holders[t]) + change[t])
         gains = Counter(cause for one in left for cause in self._options[one])
         queue = [(c.cost / gain, n, c) for n, (c, gain) in enumerate(gains.items()) if not banned(c.part)]
         heapq.heapify(queue)
@@ -76,7 +73,7 @@ class Explanation:
                     del left[one]
         kept = [cause for cause in self._overlapping([*add, *extra]) if cause not in drop]
         for cause in sorted([*extra, *kept], key=lambda cause: -cause.cost):
-            if cause.cost and all(len(self._holders[one]) + change[one] > 1 for one in cause.explains):
+            if cause.cost and all(len(self.holders[one]) + change[one] > 1 for one in cause.explains):
                 change.subtract(cause.explains)
                 if cause in extra:
                     extra.remove(cause)
@@ -111,6 +108,3 @@ class Explanation:
     def by_chance(self, part: Part) -> float:
         """How much more it costs to put this part's bad tries down to dips."""
         return self._swap([], list(self.chosen[part]), lambda other: other.kind is not Kind.DIP).cost
-
-    def is_fault(self, one: Try) -> bool:
-        return any(cause.part.kind is not Kind.DIP for cause in self._holders[one])

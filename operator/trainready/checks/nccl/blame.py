@@ -91,12 +91,12 @@ def _described(trials: Trials, blame: Blame, name: str | None, rails: Sequence[i
         message += "The uplink of any of them may be the cause"
     else:
         # Partners get no finding, and without theirs the rest might not count as a shared fault.
-        named = (
-            blame.steady
-            and trials.subjects.issuperset(blame.nodes)
-            and len(blame.nodes) * 2 > len(trials.pool.names)
-        )
+        some_pass = any(one.good for node in blame.nodes for one in trials.rings_of(node))
+        most = trials.subjects.issuperset(blame.nodes) and len(blame.nodes) * 2 > len(trials.pool.names)
+        named = most and blame.steady and (kind is Kind.FLEET or not some_pass)
         message = f"No pair clearly passed: the {ring} {seen}"
+        if not blame.steady or (some_pass and kind is not Kind.FLEET):
+            message = f"Some rings {seen}. The cause is none of their nodes, but a switch or something shared"
     found = finding(
         reason,
         message,

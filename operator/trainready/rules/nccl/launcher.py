@@ -28,6 +28,7 @@ from trainready.rules.nccl.results import (
 from trainready.rules.network.perftest import write_clause
 
 _PAIRS_FOR_UNEVEN_PATHS = 3
+_NODES_FOR_A_LEAF = 3
 _ANOTHER_PARTNER = "Repeat the test with another partner for each node."
 _BETWEEN = "Each node passes through its own NICs, so the cause lies between them: an uplink or a switch"
 
@@ -91,6 +92,9 @@ def _narrowed(log: _Log, found: Finding, ring: str) -> Iterator[Cited]:
     node = failing[0] if len(failing) == 1 else None
     if node:
         found, cause = found.replace(node=node), f"{node} also fails through its own NICs"
+    elif len(rails) == 1 and _NODES_FOR_A_LEAF <= len(failing) < len(loopbacks):
+        found = finding(Reason.RAIL_SLOW, found.message, observed=found.observed, expected=found.expected)
+        cause = f"{listed(failing)} all fail through their own NICs, which points at a switch that they share"
     elif len(loopbacks) > 1 and not failing:
         fix = "Check the switches and uplinks between these nodes."
         found, cause = found.replace(scope=Scope.FABRIC, fix=fix), _BETWEEN
