@@ -40,8 +40,8 @@ def _cells(score: Score) -> list[object]:
         f"{_rounds(score):.2f}",
         f"{score.in_one_round / score.runs:.0%}",
         f"{_tests(score):.3f}",
-        f"{score.seconds / score.runs / 60:.1f}",
-        f"{score.node_seconds / score.runs / score.nodes / 60:.2f}",
+        f"{score.seconds / score.runs / 60:.1f}" if score.seconds else "",
+        f"{score.node_seconds / score.runs / score.nodes / 60:.2f}" if score.seconds else "",
         _of(score.missed, score.bad) + left_open,
         _of(score.switches_named, score.switches),
         score.fleets_with_a_failure,
@@ -76,7 +76,10 @@ def main() -> None:
     parser.add_argument("--nodes", type=int, default=128, help="nodes in each fleet")
     parser.add_argument("--fleets", type=int, default=10, help="fleets for each scenario")
     parser.add_argument("--chart", type=Path, help="where to write an SVG chart")
+    parser.add_argument("--direct", action="store_true", help="run the search alone, which is far faster")
     options = parser.parse_args()
+    if options.direct and options.chart:
+        parser.error("--chart compares four tools, so it does not go with --direct")
     if options.fleets < 1 or options.nodes < 8:
         parser.error("--fleets must be at least 1, and --nodes at least 8")
     sets = {"steady": STEADY, "bursts": BURSTY}
@@ -87,7 +90,7 @@ def main() -> None:
     print(f"{options.nodes:,} nodes\n\n{_row(HEADING)}\n{'|---' * len(HEADING)}|")
     scores: Scores = {}
     for name in names:
-        scores[name] = measure(name, SCENARIOS[name], options.nodes, options.fleets)
+        scores[name] = measure(name, SCENARIOS[name], options.nodes, options.fleets, direct=options.direct)
         for tool, score in scores[name].items():
             print(_row([name, tool, *_cells(score)]), flush=True)
     if options.chart:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from benchmarks.search.peers import Answer, chs, cre, dlrover
 from tests.search.cluster import Outcome, WorldCluster
+from tests.search.direct import Search
 from tests.search.world import Fault, World
 from trainready.findings import Reason
 
@@ -122,6 +123,18 @@ def _trainready(world: World, runs: int) -> Iterator[Answer]:
         yield answer
 
 
+def _direct(world: World, runs: int) -> Iterator[Answer]:
+    """The search with no operator: it has the peers' threshold, no step inside a node, and no clock."""
+    world.labels |= world.neighbors
+    search = Search(world)
+    for run in (search.run() for _ in range(runs)):
+        unfit = {name for blame in run.conclusion.blames if blame.unfit for name in blame.nodes}
+        tests, tainted = sum(len(nodes) for _, nodes in run.jobs), run.found_at_fault | run.impaired | unfit
+        yield Answer(
+            run.found_at_fault, [run.impaired], run.rounds, tests, left_open=run.named, tainted=tainted
+        )
+
+
 def _peer(algorithm: Callable[[World], Answer], world: World, runs: int) -> Iterator[Answer]:
     return (algorithm(world) for _ in range(runs))
 
@@ -184,11 +197,14 @@ class Score:
             )
 
 
-def measure(name: str, scenario: Scenario, nodes: int, fleets: int) -> dict[str, Score]:
+def measure(
+    name: str, scenario: Scenario, nodes: int, fleets: int, *, direct: bool = False
+) -> dict[str, Score]:
     """Every algorithm meets the same fleets. `name` seeds them."""
-    scores = {algorithm: Score(nodes) for algorithm in ALGORITHMS}
+    algorithms = {"trainready, direct": _direct} if direct else ALGORITHMS
+    scores = {algorithm: Score(nodes) for algorithm in algorithms}
     for seed in range(fleets):
-        for algorithm, runs in ALGORITHMS.items():
+        for algorithm, runs in algorithms.items():
             world = _fleet(nodes, scenario.labels, scenario.neighbors, f"{name}/{nodes}/{seed}")
             scenario.spoil(world)
             answers = []

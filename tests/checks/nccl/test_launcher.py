@@ -368,6 +368,7 @@ fi
 busbw=400
 case $STAND_IN_STEP in rail/0) ;; *) ! grep -q worker-1 "$root/job-$job" || busbw=$STAND_IN_TRIES ;; esac
 rm "$root/job-$job"
+echo "# NCCL_DEBUG=$NCCL_DEBUG"
 echo "# nThread 1 nGpus 1 minBytes 2147483648 maxBytes 8589934592"
 [ "$busbw" != crash ] || { echo "host: Test NCCL failure common.cu:1 'unhandled system error'" && exit 3; }
 echo "   8589934592  2147483648  float  sum  -1  900.0  5.00  0.10  0  900.0  5.00  $busbw.00  0"
@@ -386,7 +387,10 @@ def follow_up(job: Job, busbw: str, **env: str) -> Outcome:
     (job.root / "hostfile").write_text("".join(f"job-worker-{n}.job.svc slots=1\n" for n in range(4)))
     (job.root / "tests/all_reduce_perf").write_text(BY_NODE)
     plan = Plan(Purpose.SCREEN, NODES, 8, blocks=dict(zip(NODES, "xyxy", strict=True)), uplink_share=0.5)
-    lines = [step("together/AllReduce", busbw=busbw, floor="150"), step("loopback", "single", busbw=busbw)]
+    lines = [
+        step("together/AllReduce", busbw=busbw, floor="150", settings="NCCL_DEBUG=INFO"),
+        step("loopback", "single", busbw=busbw),
+    ]
     for rail in range(2):
         lines.append(step(f"rail/{rail}", "slow", f"all/{rail}/{PCI}", busbw=busbw, tries="1 1"))
         lines.append(f"write/{rail} slow ib_write_bw 1048576 0 1 1 all/{rail}/{PCI}")
@@ -409,6 +413,9 @@ def test_a_ring_with_a_lowered_floor_is_followed_by_pairs_with_the_full_one(job:
         label: floor for label, floor in LauncherLog.read(outcome.log).floors.items() if "pair/" in label
     }
     assert floors == {f"pair/{pair}/together/AllReduce": 300 for pair in ("gpu-a,gpu-c", "gpu-b,gpu-d")}
+    assert re.findall(r"NCCL_DEBUG=(\w+)", outcome.log) == ["INFO", "WARN", "WARN"], (
+        "pairs must not fill the log"
+    )
 
 
 @pytest.mark.exhaustive

@@ -301,7 +301,7 @@ one_group() {
     case $group in
     *:*) hundredths "$floor" && found=$((found * ${group#*:} / 100)) && floor=$((found / 100)).$((found / 10 % 10)) ;;
     esac
-    when=slot least=1 most=1
+    when=slot least=1 most=1 settings="$settings NCCL_DEBUG=WARN"
     run_step "$@"
 }
 
