@@ -23,9 +23,12 @@ from trainready.kube.kinds import DAEMON_SETS, PODS
 logger = logging.getLogger(__name__)
 
 PARALLEL_LOG_READS = 16
-MAX_LOG_BYTES = 256 << 10
-READ_ATTEMPTS = 5
+MAX_FACTS_BYTES = 256 << 10
+# A kubelet's `tailLines` counts the records of the log's file. CRI-O cuts a line into records of 8 KiB, and
+# containerd into 16 KiB, so the last record alone is only the end of the facts.
+TAIL_RECORDS = MAX_FACTS_BYTES // (8 << 10)
 READ_SECONDS = 10
+FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS = 0.5, 300
 # A node's clock may be this far behind the operator's.
 CLOCK_SKEW = timedelta(minutes=1)
 RETRY_REFUSED = timedelta(minutes=1)
@@ -170,41 +173,46 @@ class WatcherCache:
                 self._read_soon(pod)
         elif own.pods.get(pod.node) is old:
             del own.pods[pod.node]
+            self._stop_reading(pod)
             own.last_read.pop(pod.node, None)
             own.unreadable.pop(pod.node, None)
         own.stale = True
         self._changed(pod.check)
 
+    def _stop_reading(self, pod: _Pod) -> None:
+        if task := self._reads.get((pod.check, pod.node)):
+            task.cancel()
+
     def _read_soon(self, pod: _Pod) -> None:
+        self._stop_reading(pod)
         key = pod.check, pod.node
-        if earlier := self._reads.get(key):
-            earlier.cancel()
         task = self._reads[key] = asyncio.create_task(self._read(pod))
         task.add_done_callback(lambda _: self._reads.pop(key) if self._reads.get(key) is task else None)
 
     async def _last_facts(self, pod: _Pod) -> WatchFacts | str:
         """The last facts in the pod's log, or why there are none."""
-        problem = ""
-        for attempt in range(READ_ATTEMPTS):
-            try:
-                async with self._read_slots, asyncio.timeout(READ_SECONDS):
-                    log = await self._client.log(pod.name, self._namespace, MAX_LOG_BYTES, CONTAINER, tail=1)
-                return WatchFacts.model_validate_json(log)
-            except (ApiError, TimeoutError) as error:
-                problem = f"the log of its pod {pod.name} cannot be read: {str(error) or 'it timed out'}"
-            except ValidationError:
-                problem = f"its pod {pod.name} printed no facts"
-            await asyncio.sleep(2**attempt / 2)
-        return one_line(problem, 300)
+        most = TAIL_RECORDS * MAX_FACTS_BYTES
+        try:
+            async with self._read_slots, asyncio.timeout(READ_SECONDS):
+                log = await self._client.log(pod.name, self._namespace, most, CONTAINER, tail=TAIL_RECORDS)
+            return WatchFacts.model_validate_json(log.rstrip().rpartition("\n")[2])
+        except (ApiError, TimeoutError) as error:
+            return f"the log of its pod {pod.name} cannot be read: {str(error) or 'it timed out'}"
+        except ValidationError:
+            return f"its pod {pod.name} printed no facts"
 
     async def _read(self, pod: _Pod) -> None:
-        facts, own = await self._last_facts(pod), self._checks[pod.check]
-        if isinstance(facts, str):
-            own.unreadable[pod.node] = facts
-        else:
-            own.unreadable.pop(pod.node, None)
-            if own.caught_up and own.last_read.get(pod.node) != hash(packed := pack(facts)):
-                own.last_read[pod.node] = hash(packed)
-                own.sightings[pod.node] = Sighting(packed, datetime.now(UTC), facts.changed is not None)
+        """Reads the log until that works. The watcher signals a change only once."""
+        own, wait = self._checks[pod.check], FIRST_RETRY_SECONDS
+        while isinstance(facts := await self._last_facts(pod), str):
+            if pod.node not in own.unreadable:
+                own.unreadable[pod.node], own.stale = one_line(facts, 300), True
+                self._changed(pod.check)
+            await asyncio.sleep(wait)
+            wait = min(2 * wait, LONGEST_RETRY_SECONDS)
+        own.unreadable.pop(pod.node, None)
+        if own.caught_up and own.last_read.get(pod.node) != hash(packed := pack(facts)):
+            own.last_read[pod.node] = hash(packed)
+            own.sightings[pod.node] = Sighting(packed, datetime.now(UTC), facts.changed is not None)
         own.stale = True
         self._changed(pod.check)
