@@ -6,7 +6,7 @@ from itertools import count
 from random import Random
 
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
+from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
 
 from tests.reconcile.fake_cluster import KEYS, PASSED, SELECTOR, FakeCluster, gpu
 from tests.reconcile.invariants import Invariants
@@ -58,7 +58,7 @@ def fault(kind, number):
 
 
 class RandomFleet(RuleBasedStateMachine):
-    cluster = None
+    cluster, had_two_checks = None, False
 
     @initialize(per_block=st.sampled_from([16, 3]), busy=st.sets(numbers), templated=st.booleans())
     def start(self, per_block, busy, templated):
@@ -208,9 +208,11 @@ class RandomFleet(RuleBasedStateMachine):
         self.cluster.config_maps["nccl"] = variables
         self.a_run_is_requested((), hours)
 
+    @precondition(lambda self: not self.had_two_checks)
     @rule(hours=pauses)
     def another_check_works_for_a_while(self, hours):
-        """It draws on the same budgets."""
+        """It draws on the same budgets. This takes long, so it happens once."""
+        self.had_two_checks = True
         other = self.cluster.add_check(f"check-{next(self.names)}", **self.fields)
         self.gpus_fail_unannounced(0, 2, "xid")
         self.a_repair_system_works(["in vain"], 0)
