@@ -32,7 +32,8 @@ FAULTS = (
 def process(directory: Path, seconds: int, profile: str) -> dict[str, object]:
     """The watcher with the kubelet's probe each second, after it has reported a link's loss and return."""
     write_sysfs(directory, profile)
-    state = min(directory.glob("sys/class/infiniband/*/ports/1/state"))
+    states = directory.glob("sys/class/infiniband/mlx5*/ports/1/state")
+    state = min(path for path in states if "ACTIVE" in path.read_text())
     with running_watcher(directory) as watcher:
         watcher.process.stdout.readline()
         for text in ("1: DOWN\n", "4: ACTIVE\n"):
