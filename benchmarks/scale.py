@@ -13,7 +13,8 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from e2e.sim_cluster import SimCluster, fault
+from e2e.api import WATCHER_PODS
+from e2e.sim_cluster import SimCluster, fault, gpu
 
 NODE_BYTES = 25_000
 IDLE_SECONDS = 30
@@ -41,10 +42,22 @@ def requests(sim: SimCluster) -> Counter[str]:
     return counted
 
 
-def measure(sim: SimCluster, nodes: int, qps: float | None, profile: Path | None) -> dict[str, object]:
+def measure(
+    sim: SimCluster, nodes: int, busy: float, qps: float | None, profile: Path | None
+) -> dict[str, object]:
     bad = [fault("nic-slow", n, rail=n % 8, factor=0.5) for n in range(7, nodes, 100)]
     limits = {"mpiOperatorQps": qps} if qps else {}
-    sim.start(nodes=nodes, nodesPerBlock=32, nodeBytes=NODE_BYTES, auditLog=True, faults=bad, **limits)
+    training = [gpu(n) for n in range(round(nodes * (1 - busy)), nodes)]
+    bad = [found for found in bad if found["node"] not in training]
+    sim.start(
+        nodes=nodes,
+        nodesPerBlock=32,
+        nodeBytes=NODE_BYTES,
+        auditLog=True,
+        faults=bad,
+        busy=training,
+        **limits,
+    )
     prelude = ""
     if profile:
         prelude = "import atexit, cProfile, time; p = cProfile.Profile(time.thread_time); p.enable(); "
@@ -62,6 +75,7 @@ def measure(sim: SimCluster, nodes: int, qps: float | None, profile: Path | None
     result = {
         "nodes": nodes,
         "healthy": status["nodes"]["healthy"],
+        "watchers": sum(pod["status"]["phase"] == "Running" for pod in sim.api.items(WATCHER_PODS)),
         "bad nodes tainted": f"{len(tainted & faulty)} of {len(faulty)}",
         "healthy nodes tainted": len(tainted - faulty),
         "rounds": status["lastRun"]["rounds"],
@@ -91,13 +105,17 @@ def main() -> None:
     parser.add_argument(
         "--mpi-operator-qps", type=float, help="hold the simulated MPIJob controller to this rate"
     )
+    parser.add_argument("--busy", type=float, default=0, help="the share of the nodes that run a job")
     parser.add_argument("--profile", type=Path, help="write a cProfile of the operator's event loop here")
     options = parser.parse_args()
     for nodes in options.nodes:
         with tempfile.TemporaryDirectory() as directory:
             sim = SimCluster(Path(directory))
             try:
-                print(json.dumps(measure(sim, nodes, options.mpi_operator_qps, options.profile)), flush=True)
+                print(
+                    json.dumps(measure(sim, nodes, options.busy, options.mpi_operator_qps, options.profile)),
+                    flush=True,
+                )
             finally:
                 sim.close()
 
