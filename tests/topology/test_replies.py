@@ -24,6 +24,20 @@ def test_a_name_stays_on_one_printable_line():
     assert neighbors.lldp_neighbor(FRAME + b"\x0a\x08a\x1b[2J\nb\xff").name == "a [2J b\ufffd"
 
 
+NX_OS = "Cisco Nexus Operating System (NX-OS) Software 10.3(4a)"
+
+
+@pytest.mark.parametrize(
+    ("name", "description", "switches"),
+    [("leaf-7", NX_OS, 1), ("switch", NX_OS, 2), ("", NX_OS, 2), ("cumulus", "Cumulus Linux", 2)],
+    ids=["a Nexus", "a Nexus with its factory name", "a Nexus with no name", "two others with one name"],
+)
+def test_which_frames_with_different_chassis_ids_are_from_one_switch(name, description, switches):
+    texts = b"".join(bytes([kind * 2, len(t)]) + t.encode() for kind, t in ((5, name), (6, description)))
+    frames = (FRAME[:8] + bytes([port]) + FRAME[9:] + texts for port in (1, 2))
+    assert len({neighbors.lldp_neighbor(frame).id for frame in frames}) == switches
+
+
 @pytest.mark.parametrize(
     "frame", [FRAME[:-1] + b"\0", FRAME[:-1], FRAME[9:]], ids=["farewell", "cut", "no ID"]
 )

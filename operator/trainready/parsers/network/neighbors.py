@@ -8,10 +8,11 @@ from trainready.facts.cables import Neighbor
 
 NODE_DESCRIPTION, NODE_INFO, PORT_INFO = 0x10, 0x11, 0x15
 
-_CHASSIS, _PORT, _TIME_TO_LIVE, _PORT_DESCRIPTION, _SYSTEM_NAME, _CAPABILITIES = 1, 2, 3, 4, 5, 7
+_CHASSIS, _PORT, _TIME_TO_LIVE, _PORT_DESCRIPTION, _SYSTEM_NAME, _SYSTEM, _CAPABILITIES = range(1, 8)
 _ADDRESS_SUBTYPES = {_CHASSIS: (4, 5), _PORT: (3, 4)}
 """The subtypes of an ID that is a MAC or network address, and so no text."""
 _BRIDGE_OR_ROUTER = 0x14
+_UNNAMED_NEXUS = "switch"
 
 _SWITCH = 2
 _FOUR_LANES = 0x02
@@ -59,7 +60,11 @@ def lldp_neighbor(payload: bytes) -> Neighbor | None:
         return None
     if is_address:
         port = _text(fields.get(_PORT_DESCRIPTION, b"")) or port
-    return Neighbor(id=chassis, name=_text(fields.get(_SYSTEM_NAME, b"")) or None, port=port)
+    name = _text(fields.get(_SYSTEM_NAME, b""))
+    # By default NX-OS sends each port's own address as the chassis ID, so only the name is the switch's.
+    if b"NX-OS" in fields.get(_SYSTEM, b"") and name.partition(".")[0] not in ("", _UNNAMED_NEXUS):
+        chassis = name
+    return Neighbor(id=chassis, name=name or None, port=port)
 
 
 def switch_of(node_info: bytes) -> tuple[str, int] | None:
