@@ -132,3 +132,18 @@ def test_a_block_keeps_its_name_when_its_first_switch_begins_to_answer():
     nodes = fabric("rail-optimised", [3])
     (name,) = wired({node: cables[1:] for node, cables in nodes.items()}).block_names.values()
     assert list(wired(nodes, former=lambda node: name).block_names.values()) == [name] == ["block-0-1"]
+
+
+@pytest.mark.parametrize("name", [lambda switch: None, lambda switch: switch[:3]], ids=["unmanaged", "named"])
+def test_a_block_keeps_its_name_while_its_first_switch_is_replaced(name):
+    """Open findings refer to a block by name, and reach its other nodes through that."""
+    nodes = fabric("rail-optimised", [4])
+    names = list(wired(nodes, name).block_names.values())
+    for cables in nodes.values():
+        cables[0][2] = "0/0 new"
+        assert list(wired(nodes, name, lambda node: names[0]).block_names.values()) == names
+
+
+def test_nodes_that_move_to_new_switches_leave_the_name_behind():
+    wiring = wired(fabric("rail-optimised", [3, 2]), former=lambda node: "block-1-0")
+    assert list(wiring.block_names.values()) == ["block-0-0", "block-1-0"]

@@ -35,7 +35,7 @@ def leaves_of(report: ReportStatus) -> Leaves:
     return _unpacked(report.evidence.cables) if report.cabling else ()
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=2048)  # A review reads one node of each block, and 5,000 nodes make 1,250 racks of four.
 def _unpacked(packed: str | None) -> Leaves:
     return _leaves(unpack(Cables, packed) or Cables())
 

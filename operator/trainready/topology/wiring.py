@@ -129,12 +129,14 @@ class Wiring:
 
     @cached_property
     def block_names(self) -> dict[Block, str]:
-        """Each block is named after its first switch, and keeps a name for as long as it has that switch."""
+        """Each block is named after its first switch, and keeps its name unless another has that switch."""
         names: dict[str, Block] = {}
+        after = {switch: _block_name(name) for switch, name in self.switch_names.items()}
+        in_use = {after[switch] for block in self.blocks for switch in block.switches}
         for block in self.blocks:
             former = Counter(self._former[n] for nodes in block.nodes.values() for n in nodes)
-            choices = [_block_name(self.switch_names[switch]) for switch in block.switches]
-            free = [name for name in choices if name not in names]
+            gone = sorted(name for name in former if name and name not in in_use)
+            free = [name for name in (*map(after.__getitem__, block.switches), *gone) if name not in names]
             spare = _block_name(
                 " ".join(f"{switch}:{n}" for switch, n in block.switches.items()), digest=True
             )
