@@ -72,6 +72,20 @@ def test_a_fabric_that_refuses_is_asked_again_only_after_a_reboot():
     assert [name for name, cables in probed(fake).items() if cables] == [gpu(1)]
 
 
+def test_a_link_that_flaps_while_it_is_asked_keeps_its_switch_and_is_asked_after_its_next_change():
+    fake = cluster(nodes=3).wait(seconds=0)
+    fake.fleet["neighbors"] = False
+    fake.set_faults({"kind": "link-flaps", "node": gpu(1), "rail": 2, "count": 3})
+    assert [len(cables) for _, cables in sorted(probed(fake).items())] == [0, 1, 0]
+    assert len(leaves_of(fake.reports[gpu(1)])) == 8
+    assert not any("changes" in cable for cable in probed(fake)[gpu(1)])
+
+    fake.fleet["neighbors"] = True
+    fake.set_faults(miscabled(1, rail=2))
+    probed(fake)
+    assert [found.switch for found in findings(fake, 1, "Miscabled")] == ["leaf-0-3", "leaf-0-2"]
+
+
 def test_discovery_can_be_turned_off():
     fake = cluster(slow_link(0), nodes=3).wait(seconds=0)
     fake.edit(fabric={"discover": False})
@@ -91,6 +105,24 @@ def test_a_dead_leaf_is_named_and_blames_no_node_not_even_one_that_has_it_on_ano
     (down,) = fake.status.findings[:1]
     assert (down.reason, down.block, down.switch, down.port) == ("RailDown", TWO_BLOCKS[3], "leaf-1-0", None)
     assert down.message.endswith("in block-leaf-1-0. The leaf switch is leaf-1-0.")
+
+
+@pytest.mark.parametrize(
+    ("blocks", "switch", "action"), [(1, "leaf-0-3", "FixFabric"), (2, None, "FixConfig")]
+)
+def test_a_rail_that_is_down_on_every_node_is_one_leaf_only_in_a_fleet_of_one_block(blocks, switch, action):
+    fake = cluster(nodes=4, per_block=4 // blocks).wait(seconds=0)
+    fake.set_faults(*({"kind": "rail-down", "block": block, "rail": 3} for block in range(blocks)))
+    probed(fake)
+
+    shared, down = fake.status.findings
+    assert (shared.reason, down.reason, down.switch, down.action) == (
+        "SharedFault",
+        "LinkDown",
+        switch,
+        action,
+    )
+    assert not fake.taints() and not fake.taints(KEYS.impaired)
 
 
 @slow

@@ -145,7 +145,7 @@ def test_a_switch_that_does_not_answer_is_asked_no_more_in_that_boot(ibsim):
     sim = ibsim({"leaf": ["gpu"]})
     sim.sweep()
     sim.console('Error "leaf"[1] 100')
-    assert sim.probe("gpu", bad=["ibsim0"]) == [{"nic": "ibsim0", "silent": True}]
+    assert sim.probe("gpu", bad=["ibsim0"]) == [{"nic": "ibsim0", "changes": 0, "silent": True}]
 
     sim.console('Error "leaf"[1] 0')
     assert sim.probe("gpu", silent=["ibsim0/"], bad=["ibsim0"]) == []

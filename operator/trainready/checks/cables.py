@@ -30,10 +30,11 @@ def discovery_arguments(spec: CheckSpec, cluster: ClusterView, task: Task) -> li
         return []
     report, run = cluster.reports.get(task.nodes[0], ReportStatus()), cluster.check.status.run
     known = cables_of(report)
-    bad = {nic_of(found, report) for found in report.findings if found.fails}
+    # What most like nodes have is no one link's fault.
+    bad = {nic_of(found, report) for found in report.findings if found.fails and not found.shared}
     asked = Asked(
         boot_id=known.boot_id,
-        changes={cable.key: cable.changes for cable in known.cables if cable.changes is not None},
+        changes={c.key: c.changes for c in known.cables if c.neighbor and c.changes is not None},
         silent=tuple(cable.key for cable in known.cables if cable.silent),
         side_silent=tuple(cable.key for cable in known.cables if cable.side_silent),
         bad=tuple(sorted(filter(None, bad))),
@@ -63,9 +64,13 @@ def remembered(known: Cables, host: HostFacts) -> Cables:
         cables = {key: cable.replace(**unasked) for key, cable in cables.items()}
     if host.cables is not None:
         cables = {key: cable.replace(side=None) for key, cable in cables.items()}
+    answers = host.boot_id == known.boot_id or any(new.neighbor for new in host.cables or ())
     for new in host.cables or ():
         old = cables.get(new.key, new)
         base = new if new.neighbor or new.silent else old
+        if new.silent and old.neighbor and answers:
+            # The fabric does not refuse. A link that flaps loses queries, and its finding needs the switch.
+            base = old.replace(changes=new.changes)
         cables[new.key] = base.replace(
             rail=old.rail, side=new.side, side_silent=new.side_silent or old.side_silent
         )

@@ -16,7 +16,7 @@ class Neighbor(Model):
     """A switch's port."""
 
     id: Name
-    """The switch's GUID or LLDP chassis ID. Names are not unique: unmanaged switches all have the same."""
+    """The switch's GUID or LLDP chassis ID, or a Nexus's name. Unmanaged switches all have the same name."""
     name: Name | None = None
     port: Name
 
@@ -43,7 +43,7 @@ class Cable(Model):
     """The last that was seen. It stays while the link is down."""
     down: bool = False
     changes: Count | None = None
-    """How often the link had changed when the port answered. None if it has to be asked again."""
+    """How often the link had changed when the port was asked. None if it has to be asked again."""
     silent: bool = False
     """Whether it was asked in this boot, and gave no answer."""
     side: SwitchSide | None = None

@@ -72,9 +72,7 @@ def _within(seconds: float, ports: Iterable[_Port]) -> Iterator[_Port]:
 
 
 def _answered(port: _Port, neighbor: Neighbor | None) -> Cable:
-    return port.cable.replace(
-        neighbor=neighbor, changes=port.changes if neighbor else None, silent=not neighbor
-    )
+    return port.cable.replace(neighbor=neighbor, changes=port.changes, silent=not neighbor)
 
 
 class Discovery:

@@ -1,12 +1,12 @@
 """Naming the switch and its port in findings, whichever rule or test made them."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 
 from trainready.api.report import NodeFinding, ReportStatus
 from trainready.facts.cables import Cable, Neighbor
-from trainready.findings import Reason, Scope, one_line
+from trainready.findings import Reason, RepairAction, Scope, one_line
 from trainready.rules.common import listed
 from trainready.topology.blocks import wiring_of
 from trainready.topology.leaves import cables_of
@@ -16,20 +16,14 @@ _Ends = Sequence[tuple[Cable, Neighbor]]
 
 _LISTED = 8
 _FIELD_BYTES = 253
+_SEEN_ON_A_PORT = {Reason.LINK_DOWN, Reason.LINK_SPEED_LOW, Reason.LINK_ERRORS}
 # A cable or the switch's port can be the cause of these, as of any finding about the fabric.
-_OF_A_LINK = {
-    Reason.LINK_DOWN,
-    Reason.LINK_SPEED_LOW,
-    Reason.LINK_ERRORS,
-    Reason.MISCABLED,
-    Reason.BUS_BANDWIDTH_LOW,
-    Reason.NCCL_FAILED,
-}
+_OF_A_LINK = {*_SEEN_ON_A_PORT, Reason.MISCABLED, Reason.BUS_BANDWIDTH_LOW, Reason.NCCL_FAILED}
 
 
 def nic_of(found: NodeFinding, report: ReportStatus) -> str | None:
-    """The NIC whose link may be the finding's cause. What most like nodes have is no one link's fault."""
-    if found.shared or not (found.reason in _OF_A_LINK or found.scope is Scope.FABRIC):
+    """The NIC whose link may be the finding's cause."""
+    if not (found.reason in _OF_A_LINK or found.scope is Scope.FABRIC):
         return None
     on_rail = (entry.nic for entry in report.gpu_nic_map if entry.rail == found.rail)
     return found.device if found.rail is None else next(on_rail, None)
@@ -56,6 +50,16 @@ class SwitchPorts:
                     blocks[name][block] = None
         return blocks
 
+    @cached_property
+    def _sharing(self) -> dict[tuple[Reason, int | None], set[Block | None]]:
+        """The blocks that have each shared failure of one rail."""
+        blocks: dict[tuple[Reason, int | None], set[Block | None]] = defaultdict(set)
+        for name, report in self._reports.items():
+            for found in report.findings if report.cabling else ():
+                if found.shared and found.rail is not None and not found.by_threshold:
+                    blocks[found.reason, found.rail].add(self._wiring.block_of.get(name))
+        return blocks
+
     def named(self, report: ReportStatus) -> tuple[NodeFinding, ...]:
         """The report's findings, with `switch` and `port` in their fields and in their message."""
         return tuple(found if found.switch else self._named(found, report) for found in report.findings)
@@ -66,8 +70,11 @@ class SwitchPorts:
             (c, c.neighbor) for c in (cables_of(report).cables if nic else ()) if c.nic == nic and c.neighbor
         ]
         down = [(cable, end) for cable, end in own if cable.down]
+        dead = {end.id for _, end in down}
         if found.scope is Scope.FABRIC and found.block:
-            return self._with_leaves(found, {end.id for _, end in down}, self._side(own))
+            return self._with_leaves(found, self._blocks[found.block], dead, self._side(own))
+        if found.shared:
+            return self._with_shared_leaf(found, dead) if own else found
         # Of a NIC's several cables, the finding is about those that stand out.
         wrong = [(cable, end) for cable, end in own if self._name(end) == found.observed]
         return self._with_ports(found, wrong or down or own) if own else found
@@ -75,10 +82,19 @@ class SwitchPorts:
     def _name(self, end: Neighbor) -> str:
         return self._wiring.switch_names.get(end.id) or end.name or end.id
 
-    def _with_leaves(self, found: NodeFinding, dead: set[str], side: str) -> NodeFinding:
+    def _with_shared_leaf(self, found: NodeFinding, dead: set[str]) -> NodeFinding:
+        """Where all nodes with a shared failure are in one block, they have one rail's leaf in common."""
+        blocks = self._sharing.get((found.reason, found.rail), set())
+        named = self._with_leaves(found, filter(None, blocks), dead, "") if len(blocks) == 1 else found
+        of_the_leaf = named.switch and found.reason in _SEEN_ON_A_PORT
+        return named.replace(action=RepairAction.FIX_FABRIC) if of_the_leaf else named
+
+    def _with_leaves(
+        self, found: NodeFinding, blocks: Iterable[Block], dead: set[str], side: str
+    ) -> NodeFinding:
         leaves = {
             switch: None
-            for block in self._blocks[found.block]
+            for block in blocks
             for (rail, _), switches in block.rails.items()
             if found.rail in (None, rail)
             for switch in switches
