@@ -62,7 +62,7 @@ def test_it_sees_one_plane_or_bond_member_go(profile):
 def test_a_flapping_link_is_no_flood_and_delays_no_other_news():
     node = Node()
     reports = [node.look(*[DOWN] * (minute % 2), after=20) for minute in range(1, 180)]
-    assert 4 <= sum(map(bool, reports)) <= 20
+    assert 4 <= sum(map(bool, reports)) <= 30
     assert node.look({"kind": "xid", "code": 48}).host.xids[0].code == 48
 
 
@@ -72,6 +72,42 @@ def test_a_change_that_was_held_back_is_reported_in_the_end():
         node.look(*[DOWN] * (second % 2))
     assert node.watcher.holds_back
     assert node.look(DOWN, after=60).host.nics != node.first.host.nics
+
+
+def test_a_link_that_was_reported_down_is_reported_up_at_once():
+    node, outages = Node(), 0
+    for _ in range(12):
+        down, up = node.look(DOWN, after=100), node.look()
+        outages += bool(down)
+        assert up or not down
+    assert 4 < outages < 12
+
+
+def test_facts_carry_the_uptime_at_which_they_were_printed():
+    node = Node()
+    node.look()
+    node.host.skip(3600)
+    facts = node.look({"kind": "link-flaps", "rail": 0}, after=3600)
+    assert facts.rises and facts.host.uptime_seconds >= node.first.host.uptime_seconds + 3600
+
+
+def test_errors_from_an_outage_and_from_the_training_after_it_are_left_out():
+    node = Node()
+    nic = node.first.host.nics[0]
+    link = LinkHistory(nic.key)
+    link.see(nic.replace(counters={"port_xmit_discards": 0, "symbol_error": 0}), 0)
+    link.see(nic.replace(state="DOWN", counters={"port_xmit_discards": 0, "symbol_error": 0}), 10)
+    link.add({"port_xmit_discards": 9000, "symbol_error": 0}, 200)
+    link.see(nic.replace(counters={"port_xmit_discards": 9000, "symbol_error": 900}), 400)
+    assert link.rises(400) == []
+
+
+def test_a_cable_that_carries_four_planes_flaps_once():
+    nic = max(Node("b300-roce").first.host.nics, key=lambda nic: nic.links_up)
+    link = LinkHistory(nic.key)
+    for time, count in enumerate((0, 4)):
+        link.see(nic.replace(counters={"link_down_events_phy": count}), time)
+    assert [rise.amount for rise in link.rises(2)] == [1]
 
 
 def test_errors_are_reported_once_they_have_used_up_an_hours_allowance():

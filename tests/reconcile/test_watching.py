@@ -7,7 +7,8 @@ import pytest
 from tests.reconcile.fake_cluster import KEYS, gpu, settled, slow_link
 from tests.reconcile.fake_watchers import FakeWatchers
 from trainready.checks.watcher import OUTAGE_GRACE, Outage
-from trainready.reconcile.watching import QUIET
+from trainready.reconcile.watching import COUNTERS_WAIT, QUIET
+from trainready.sim.hardware.view.machine import SimulatedMachine
 
 NODE = gpu(1)
 
@@ -84,6 +85,55 @@ def test_a_dead_leaf_is_one_finding_and_no_node_is_ever_blamed(unwatched):
     assert not blamed
     assert cluster.taints(KEYS.impaired) == {gpu(n): "RailDown" for n in range(8)}
     assert {f.reason for f in cluster.status.findings if f.fails} == {"RailDown"}
+
+
+@pytest.mark.exhaustive
+def test_news_from_elsewhere_does_not_cut_a_dead_leaf_in_two():
+    cluster, watchers = busy(16, per_block=8)
+    blamed, elsewhere = ever_tainted(cluster), [fault("link-flaps", node) for node in range(8, 15)]
+    cluster.set_faults(*elsewhere)
+    for number in range(8, 15):
+        watchers.look(gpu(number))
+        cluster.wait(seconds=2)
+    cluster.set_faults(*elsewhere, {"kind": "rail-down", "block": "block-0", "rail": 2})
+    for number in range(8):
+        watchers.look(gpu(number))
+        cluster.wait(seconds=1)
+    cluster.wait(minutes=1)
+    assert not blamed
+    assert cluster.taints(KEYS.impaired) == {gpu(n): "RailDown" for n in range(8)}
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("nodes", [1, 8])
+def test_errors_that_the_nodes_of_a_leaf_read_one_by_one_are_the_leafs(nodes):
+    cluster, watchers = busy(16, per_block=8)
+    blamed = ever_tainted(cluster)
+    watchers.see(*(fault("link-errors", node, rail=2) for node in range(nodes)), seconds=40)
+    for number in range(8):
+        watchers.world.hosts[gpu(number)].skip(40)
+        watchers.look(gpu(number))
+        cluster.wait(seconds=4)
+    cluster.wait(seconds=COUNTERS_WAIT.seconds)
+    failing = {gpu(n): "LinkErrors" for n in range(nodes)}
+    assert (blamed, cluster.taints(KEYS.impaired)) == ((set(failing), {}) if nodes == 1 else (set(), failing))
+
+
+@pytest.mark.parametrize(("seen_first", "comes_up"), [(True, True), (False, False)])
+def test_a_link_has_time_to_come_up_after_a_pod_took_its_interface(seen_first, comes_up, monkeypatch):
+    cluster, watchers = busy(3, profile="h100-roce")
+    blamed, down, names = ever_tainted(cluster), fault("link-down", rail=3), SimulatedMachine.list
+    watchers.look()
+    if seen_first:
+        watchers.see(down, seconds=1)
+    monkeypatch.setattr(
+        SimulatedMachine, "list", lambda own, path: [] if path.endswith("/device/net") else names(own, path)
+    )
+    watchers.see(down, seconds=10)
+    assert not blamed
+    for _ in range(2):
+        watchers.see(*[down] * (not comes_up), seconds=25)
+    assert blamed == (set() if comes_up else {NODE})
 
 
 def test_a_fault_on_most_nodes_taints_none():
@@ -171,6 +221,7 @@ def test_a_fault_that_outlasts_the_cordon_is_judged_when_that_ends():
     assert not watchers.see(fault("link-down"), seconds=60).taints()
     cluster.change(NODE, cordoned=False)
     assert cluster.wait(seconds=0).taints() == {NODE: "LinkDown"}
+    assert cluster.reports[NODE].watch.detection_seconds is None
 
 
 def test_a_probe_that_read_the_node_before_the_fault_does_not_clear_it():

@@ -30,6 +30,8 @@ HARD_FAULTS = frozenset(
         Reason.LINK_SPEED_LOW,
     }
 )
+LINK_FAULTS = frozenset({Reason.LINK_DOWN, Reason.LINK_SPEED_LOW, Reason.LINK_ERRORS})
+"""The faults that a switch can cause."""
 OUTAGE_GRACE = timedelta(minutes=3)
 """How long a watcher may take to start or restart before that is worth a warning."""
 # A host probe reads the kernel log and its clock at its end, and the links this long before, at most.
@@ -94,8 +96,9 @@ def _assessed(pool: Pool, report: ReportStatus, facts: WatchFacts) -> Assessment
     if (facts.host.uptime_seconds or 0) < probe_began:
         return errors
     state = assess_thresholds(pool, carry_over(facts.host, probed))
-    faults = tuple(found for found in state.findings if found.fails and found.reason in HARD_FAULTS)
-    return Assessment(faults, state.ruled_out & HARD_FAULTS) | errors
+    faults = (found for found in state.findings if found.fails and found.reason in HARD_FAULTS)
+    sure = (one for one in faults if not (one.reason in LINK_FAULTS and one.device in facts.moving))
+    return Assessment(tuple(sure), state.ruled_out & HARD_FAULTS) | errors
 
 
 def judge(

@@ -12,6 +12,8 @@ FLAP_SECONDS = 12 * 3600
 """How long a flap is remembered."""
 ERROR_SECONDS = 3600
 """The time over which a link's errors are added up."""
+COUNTER_SECONDS = 30.0
+"""About how often a watcher reads the counters."""
 MAX_RISES = 4 * MAX_NICS
 FLAP = "flap"
 
@@ -37,3 +39,5 @@ class WatchFacts(Model):
     host: HostFacts
     """The node as it is now, read without the GPU driver and the kubelet."""
     rises: tuple[Rise, ...] = Field(default=(), max_length=MAX_RISES)
+    moving: tuple[Name, ...] = Field(default=(), max_length=MAX_NICS)
+    """The NICs whose interface has just moved into or out of a pod. Their links may be down for a moment."""

@@ -10,11 +10,11 @@ from trainready.api.status import Stage
 from trainready.checks.cables import with_cables
 from trainready.checks.cluster import Reports
 from trainready.checks.pool import pools
-from trainready.checks.watcher import OUTAGE_GRACE, Sighting, judge, with_its_log
+from trainready.checks.watcher import LINK_FAULTS, OUTAGE_GRACE, Sighting, judge, with_its_log
 from trainready.facts.node import BOOT_GRACE, Node
 from trainready.facts.packed import unpack
-from trainready.facts.watch import WatchFacts
-from trainready.findings import Assessment
+from trainready.facts.watch import COUNTER_SECONDS, FLAP, WatchFacts
+from trainready.findings import Assessment, Reason, Scope
 from trainready.reconcile.health.lifecycle import retest_now
 from trainready.reconcile.health.results import Origin, record
 from trainready.reconcile.schedule import NEVER
@@ -23,6 +23,8 @@ from trainready.reconcile.state import State
 QUIET = timedelta(seconds=3)
 """Sightings are judged together once none has come for this long, so that a dead switch is one fault."""
 LONGEST_WAIT = timedelta(seconds=15)
+COUNTERS_WAIT = timedelta(seconds=1.5 * COUNTER_SECONDS)
+"""By then the other nodes of a switch have read their counters too."""
 
 
 @dataclass
@@ -36,6 +38,18 @@ def _due(sightings: list[Sighting]) -> datetime:
     first = min(sighting.read for sighting in sightings)
     last = max((sighting.read for sighting in sightings if sighting.changed), default=first)
     return min(last + QUIET, first + LONGEST_WAIT)
+
+
+def _blames_at(
+    sighting: Sighting, facts: WatchFacts, assessment: Assessment, last: datetime | None
+) -> datetime:
+    """When the node may be blamed. A link waits for the rest of its block, which had news at `last`."""
+    own = {found.reason for found in assessment.findings if found.fails and found.scope is Scope.NODE}
+    if not own or not own <= LINK_FAULTS:
+        return sighting.read
+    if own == {Reason.LINK_ERRORS} and any(rise.counter != FLAP for rise in facts.rises):
+        return sighting.read + COUNTERS_WAIT
+    return min((last or sighting.read) + QUIET, sighting.read + LONGEST_WAIT)
 
 
 def _is_probed(node: Node, report: ReportStatus | None) -> bool:
@@ -66,7 +80,7 @@ def watched(spec: CheckSpec, state: State, now: datetime) -> Watched:
     if due <= now:
         _judge(spec, state, ready, resting, now, result)
     warnings = (outage.since + OUTAGE_GRACE for outage in state.watchers.outages.values())
-    result.wake_at = min((time for time in (due, *warnings) if time > now), default=NEVER)
+    result.wake_at = min((time for time in (due, result.wake_at, *warnings) if time > now), default=NEVER)
     return result
 
 
@@ -84,8 +98,14 @@ def _judge(
         names = (name for name in pool.names if name in sightings)
         seen = {name: facts for name in names if (facts := unpack(WatchFacts, sightings[name].packed))}
         blocks = set()
+        changes = sorted((sightings[name].read, name) for name in seen if sightings[name].changed)
+        last = {pool.topology.block(name): read for read, name in changes}
         for name, assessment in judge(pool, seen, state.watchers.outages).items():
-            if name in ready:
+            at = _blames_at(sightings[name], seen[name], assessment, last.get(pool.topology.block(name)))
+            if name in ready and now < at:
+                del result.judged[name]
+                result.wake_at = min(result.wake_at, at)
+            elif name in ready:
                 report = _filed(spec, name, state.reports[name], seen[name], assessment, now)
                 if report is not state.reports[name]:
                     result.reports[name] = report
@@ -95,6 +115,14 @@ def _judge(
             unheard = name in resting or name in state.watchers.outages
             if unheard and name in state.reports and pool.topology.block(name) in blocks:
                 result.reports[name] = retest_now(result.reports.get(name, state.reports[name]), now)
+
+
+def _delay(watch: Watch, facts: WatchFacts, now: datetime) -> int | None:
+    """The seconds since the watcher saw the change, unless the node has been out of service since."""
+    rested = watch.out_of_service_time
+    if facts.changed is None or (rested and rested.timestamp() + 1 > facts.changed):
+        return None
+    return max(0, round(now.timestamp() - facts.changed))
 
 
 def _filed(
@@ -124,7 +152,7 @@ def _filed(
         origin = Origin(name, Stage.WATCHER, time, time, report.boot_id)
         report = with_cables(with_its_log(report, facts), facts.host)
         report = record(spec, report, origin, Assessment((*new, *kept)))
-        if fails and facts.changed:
-            delay = max(0, round(now.timestamp() - facts.changed))
-            report = report.replace(watch=(report.watch or Watch()).replace(detection_seconds=delay))
+        if fails:
+            watch = report.watch or Watch()
+            report = report.replace(watch=watch.replace(detection_seconds=_delay(watch, facts, now)))
     return retest_now(report, now) if fails or (ended and facts.changed) else report

@@ -6,7 +6,7 @@ from typing import cast
 
 from trainready.facts.host import HostFacts, Nic
 from trainready.facts.logged import hardware_events
-from trainready.facts.watch import Rise, WatchFacts
+from trainready.facts.watch import COUNTER_SECONDS, Rise, WatchFacts
 from trainready.probe.bonds import NET
 from trainready.probe.counters import read_counters
 from trainready.probe.files import Files
@@ -16,11 +16,10 @@ from trainready.probe.machine import Machine
 from trainready.probe.pci import DEVICES
 from trainready.probe.rdma import CLASS
 from trainready.probe.watch.harmless import Harmless
-from trainready.probe.watch.history import LinkHistory
+from trainready.probe.watch.history import LinkHistory, LinkState
 from trainready.probe.watch.pacing import Pacing
 
 LOOK_SECONDS = 1.0
-COUNTER_SECONDS = 30.0
 JITTER = 0.2
 KEPT_RECORDS = 256
 
@@ -41,6 +40,8 @@ class Watcher:
         self._pacing = Pacing()
         self._reported: dict[str, object] | None = None
         self._changed: float | None = None
+        self._read_at: float | None = None
+        self._moving: tuple[str, ...] = ()
 
     @property
     def holds_back(self) -> bool:
@@ -53,10 +54,14 @@ class Watcher:
         if self._host is None or logged or self._at_a_glance(self._host) != self._glance:
             self._read_host(now)
         elif not now < self._counters_at < now + 2 * COUNTER_SECONDS:  # The clock may have been set back.
-            self._add_counters({nic.key: read_counters(self._files, nic) for nic in self._nics()}, now)
-        elif not self.holds_back:
+            for nic in self._nics():
+                self._links[nic.key].add(read_counters(self._files, nic), now)
+            self._counters_at = now + jittered(COUNTER_SECONDS, self._random)
+        elif not (self.holds_back or self._moving):
             return None
-        return self._report(now)
+        if self._read_at != now and self._has_news(now):
+            self._read_host(now)  # The operator goes by the uptime in the facts.
+        return self._report(now) if self._has_news(now) else None
 
     def _nics(self) -> tuple[Nic, ...]:
         return (self._host and self._host.nics) or ()
@@ -72,35 +77,49 @@ class Watcher:
         return found
 
     def _at_a_glance(self, host: HostFacts) -> list[object]:
-        return [self._files.names(CLASS), *map(self._files.raw, _telling_files(host))]
+        ethernet = (nic.name for nic in host.nics or () if nic.link_layer == "Ethernet")
+        directories = (CLASS, *(f"{CLASS}/{name}/device/net" for name in ethernet))
+        return [*map(self._files.names, directories), *map(self._files.raw, _telling_files(host))]
 
     def _read_host(self, now: float) -> None:
         # The glance comes first, so that a change during the reading is seen by the next look.
         self._glance = self._at_a_glance(self._host) if self._host else []
         machine = cast(Machine, self._machine)
         self._host = probe_host(machine, root=self._root, window=0, kubelet_root="", nvml_timeout=1)
-        self._add_counters({nic.key: nic.counters for nic in self._nics()}, now)
+        self._links = {nic.key: self._links.get(nic.key) or LinkHistory(nic.key) for nic in self._nics()}
+        for nic in self._nics():
+            self._links[nic.key].see(nic, now)
+        self._read_at, self._counters_at = now, now + jittered(COUNTER_SECONDS, self._random)
 
-    def _add_counters(self, readings: dict[str, dict[str, int]], now: float) -> None:
-        self._links = {key: self._links.get(key) or LinkHistory(key) for key in readings}
-        for key, counters in readings.items():
-            self._links[key].add(counters, now)
-        self._counters_at = now + jittered(COUNTER_SECONDS, self._random)
+    def _rises(self, now: float) -> tuple[Rise, ...]:
+        return tuple(rise for link in self._links.values() for rise in link.rises(now))
 
-    def _report(self, now: float) -> WatchFacts | None:
+    def _parts(self, now: float) -> dict[str, object]:
+        """The state of each part whose change is worth a report."""
         assert self._host
-        rises = [rise for link in self._links.values() for rise in link.rises(now)]
-        parts, before = _parts(self._host, rises), self._reported
-        if before is not None:
-            changed = [part for part in parts.keys() | before.keys() if _differs(part, before, parts)]
-            self._changed = (self._changed or now) if changed else None
-            if not any(self._pacing.allows(part, now) for part in changed):
-                return None
-            for part in changed:
+        parts: dict[str, object] = {f"gpu {gpu.address}": True for gpu in self._host.gpus}
+        parts |= {f"link {key}": link.state(now) for key, link in self._links.items()}
+        parts |= {f"event {name}": seconds for name, seconds in hardware_events(self._host).items()}
+        return parts | {f"event {rise.nic} {rise.counter}": rise.time for rise in self._rises(now)}
+
+    def _has_news(self, now: float) -> bool:
+        """Whether a change may be reported now. A link's recovery always may, or it would get a taint."""
+        self._moving = tuple(nic.name for nic in self._nics() if self._links[nic.key].is_moving(now))
+        if self._reported is None:
+            return True
+        changes = _changes(self._reported, self._parts(now))
+        self._changed = (self._changed or now) if changes else None
+        return any(recovers or self._pacing.allows(part, now) for part, recovers in changes.items())
+
+    def _report(self, now: float) -> WatchFacts:
+        assert self._host
+        parts, changed = self._parts(now), self._changed
+        for part, recovers in _changes(self._reported or parts, parts).items():
+            if not recovers:
                 self._pacing.reported(part, now)
-        facts = WatchFacts(probe="watch", changed=self._changed, host=self._host, rises=tuple(rises))
         self._reported, self._changed = parts, None
-        return facts
+        rises = self._rises(now)
+        return WatchFacts(probe="watch", changed=changed, host=self._host, rises=rises, moving=self._moving)
 
 
 def _telling_files(host: HostFacts) -> Iterator[str]:
@@ -115,15 +134,11 @@ def _telling_files(host: HostFacts) -> Iterator[str]:
             yield from (f"{NET}/{link.interface}/operstate" for link in nic.links if nic.bond)
 
 
-def _parts(host: HostFacts, rises: list[Rise]) -> dict[str, object]:
-    """The state of each part whose change is worth a report."""
-    parts: dict[str, object] = {f"gpu {gpu.address}": True for gpu in host.gpus}
-    for nic in host.nics or ():
-        parts[f"link {nic.key}"] = nic.up, nic.up and nic.gbps, nic.links_up
-    parts |= {f"event {name}": seconds for name, seconds in hardware_events(host).items()}
-    return parts | {f"event {rise.nic} {rise.counter}": rise.time for rise in rises}
-
-
-def _differs(part: str, before: dict[str, object], after: dict[str, object]) -> bool:
-    """Whether the part has changed. An event that is forgotten is no news."""
-    return before.get(part) != after.get(part) and (part in after or not part.startswith("event "))
+def _changes(before: dict[str, object], after: dict[str, object]) -> dict[str, bool]:
+    """The parts that have changed, and whether each is a link that recovers. A forgotten event is no news."""
+    changes = {}
+    for part in before.keys() | after.keys():
+        old, new = before.get(part), after.get(part)
+        if old != new and (part in after or not part.startswith("event ")):
+            changes[part] = isinstance(new, LinkState) and (not isinstance(old, LinkState) or new > old)
+    return changes
