@@ -1,5 +1,6 @@
 """The one HTTPS port from which the API server fetches the container logs of every simulated node."""
 
+import re
 import socket
 import ssl
 import zlib
@@ -8,6 +9,9 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 
 from aiohttp import web
+
+# A kubelet's `tailLines` counts records, and CRI-O puts at most 8 KiB of a line into one.
+_RECORD = re.compile(rb"[^\n]{0,8191}\n|[^\n]{1,8192}")
 
 
 class Logs:
@@ -28,7 +32,7 @@ class Logs:
             return web.Response(status=400, text=message.format_map(request.match_info))
         content = zlib.decompress(packed)
         if (tail := request.query.get("tailLines", "")).isdecimal():
-            content = b"".join(content.splitlines(keepends=True)[-int(tail) :]) if int(tail) else b""
+            content = b"".join(_RECORD.findall(content)[-int(tail) :]) if int(tail) else b""
         if (limit := request.query.get("limitBytes", "")).isdecimal():
             content = content[: int(limit)]
         return web.Response(body=content, content_type="text/plain")
