@@ -226,6 +226,18 @@ spec:
                 description: Since when it is held with RecurringFailures.
                 type: string
                 format: date-time
+              recurringAction:
+                description: That finding's action.
+                type: string
+                enum:
+                - ResetGPU
+                - Reboot
+                - Replace
+                - Inspect
+                - FixFabric
+                - FixConfig
+                - FixJob
+                - None
               events:
                 description: The timeline, oldest first.
                 type: array
@@ -273,4 +285,11 @@ spec:
                     message:
                       description: What was seen.
                       type: string
+                    cordoned:
+                      description: The failure began on a cordoned node, where someone may have been at work, and
+                        so does not count.
+                      type: boolean
+                    ofHardware:
+                      description: A test has confirmed the failure, and it is not one of a setting or of software.
+                      type: boolean
         type: object

@@ -698,7 +698,8 @@ spec:
                     pattern: ^[A-Z][A-Za-z0-9]{0,62}$
                   state:
                     description: Requested while it is asked for, Retesting after it, and else what it waits for.
-                      Such as NotTainted, NodeBusy, Confirming, NoHistory, DailyLimit, BudgetFull, Requested, Retesting.
+                      Such as NotTainted, NodeBusy, Cordoned, Confirming, NoHistory, NotReplaced, DailyLimit, BudgetFull,
+                      Requested, Retesting.
                     type: string
                     pattern: ^[A-Z][A-Za-z0-9]{0,62}$
                   since:

@@ -127,7 +127,7 @@ spec:
         - alert: TrainreadyRepairBlocked
           expr: >-
             count by (state) (max by (node, state)
-            (trainready_node_repair_seconds{state=~"Confirming|NoHistory|BudgetFull|Retesting"} > 2 * 3600))
+            (trainready_node_repair_seconds{state=~"Confirming|NoHistory|NotReplaced|BudgetFull|Retesting"} > 2 * 3600))
           keep_firing_for: 5m
           labels: {severity: warning}
           annotations:

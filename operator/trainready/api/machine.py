@@ -48,6 +48,10 @@ class MachineEvent(Model):
     """The boot in which it was requested."""
     message: Text | None = None
     """What was seen."""
+    cordoned: bool = False
+    """The failure began on a cordoned node, where someone may have been at work, and so does not count."""
+    of_hardware: bool = False
+    """A test has confirmed the failure, and it is not one of a setting or of software."""
 
 
 class Outage(Model):
@@ -77,6 +81,8 @@ class MachineHistory(Model):
     outage: Outage | None = None
     recurring_since: Time | None = None
     """Since when it is held with RecurringFailures."""
+    recurring_action: RepairAction | None = None
+    """That finding's action."""
     events: tuple[MachineEvent, ...] = Field(default=(), max_length=MAX_EVENTS)
     """The timeline, oldest first."""
 
@@ -91,7 +97,7 @@ class MachineHistory(Model):
     def counted(self, kind: Happening, since: datetime) -> list[MachineEvent]:
         """The events that count against the machine. A new GPU, or a person's release, starts afresh."""
         events = self.after(Happening.SERVICED, Happening.RELEASED)
-        return [event for event in events if event.type is kind and event.time > since]
+        return [event for event in events if event.type is kind and event.time > since and not event.cordoned]
 
     def with_events(self, events: tuple[MachineEvent, ...]) -> Self:
         """The history with these events. If they are too many, the oldest of the commonest type goes."""

@@ -90,8 +90,10 @@ def request_annotation(request: RepairRequest | None) -> str | None:
 class RepairState(OpenEnum):
     NOT_TAINTED = "NotTainted"
     NODE_BUSY = "NodeBusy"
+    CORDONED = "Cordoned"
     CONFIRMING = "Confirming"
     NO_HISTORY = "NoHistory"
+    NOT_REPLACED = "NotReplaced"
     DAILY_LIMIT = "DailyLimit"
     BUDGET_FULL = "BudgetFull"
     REQUESTED = "Requested"

@@ -250,7 +250,7 @@ def test_the_budget_is_shared_by_all_checks_and_a_share_is_of_all_their_nodes():
         cluster.label(gpu(number), "pool", "ab"[number % 2])
     spec = {"nodeSelector": {"matchLabels": {"pool": "b"}}, "remediation": {"maxTainted": 6}}
     other = cluster.add_check("b", **spec, repair={"maxNodes": "10%"})
-    cluster.set_faults(xid(0), xid(2), {"kind": "nvlink-down", "node": BAD})
+    cluster.set_faults(xid(0), xid(2), {"kind": "gpu-missing", "node": BAD})
     cluster.wait(minutes=1)
     waiting = {
         name for check in (cluster, other) for name in check.reports if state_of(check, name) == "BudgetFull"
@@ -270,7 +270,7 @@ def test_a_fault_that_spreads_slowly_stops_at_the_daily_limit():
 
     assert system.reboots == [gpu(0), gpu(1)] and not asked(cluster)
     assert [state_of(cluster, gpu(number)) for number in (2, 3)] == ["DailyLimit"] * 2
-    assert asked(breaks(cluster, {"kind": "nvlink-down", "node": gpu(7)})).keys() == {gpu(7)}
+    assert asked(breaks(cluster, {"kind": "gpu-missing", "node": gpu(7)})).keys() == {gpu(7)}
     mended(cluster, gpu(7))
 
     cluster.now += timedelta(hours=20)

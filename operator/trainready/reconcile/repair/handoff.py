@@ -18,10 +18,10 @@ from trainready.facts.node import Node
 from trainready.findings import Reason, RepairAction, one_line
 from trainready.reconcile.remediation.budget import RemediationPlan
 from trainready.reconcile.remediation.quarantine import MAX_MESSAGE_BYTES, Holds, hands_off
-from trainready.reconcile.repair.ladder import next_repair
+from trainready.reconcile.repair.confirming import is_confirmed, is_current, is_only_held, lasted_at
+from trainready.reconcile.repair.ladder import next_repair, replaceable_at
 from trainready.reconcile.repair.machines import Machines
 from trainready.reconcile.repair.marks import in_repair, labelled, upheld
-from trainready.reconcile.repair.timeline import is_current
 from trainready.reconcile.repair.witnesses import Witnesses
 from trainready.reconcile.schedule import NEVER
 from trainready.reconcile.state import State
@@ -32,6 +32,7 @@ RESET_POLL = timedelta(minutes=5)
 """How often a node is probed while a reset is requested. Unlike a reboot, a reset changes no Node."""
 _RETRY_HISTORY = timedelta(minutes=1)
 _RETESTING = RepairState.RETESTING, "It may have been repaired, and waits for a test."
+_CORDONED = RepairState.CORDONED, "The failure began under a cordon, so someone may be working on the node."
 
 _Wait = tuple[RepairState, str]
 
@@ -45,10 +46,20 @@ class RepairPlan:
     valid_until: datetime = NEVER
 
 
-def _cause(report: ReportStatus) -> NodeFinding | None:
-    """The node's own failure that calls for the strongest repair."""
+def _causes(report: ReportStatus) -> list[NodeFinding]:
+    """The node's own failures that call for a repair."""
     own = (f for f in report.findings if f.stage and blames_node(f) and not f.by_threshold)
-    return max((f for f in own if f.action in LADDER), key=lambda f: LADDER.index(f.action), default=None)
+    return [found for found in own if found.action in LADDER]
+
+
+def _cause(node: Node, report: ReportStatus) -> NodeFinding | None:
+    """Of the failures with the best evidence, the one that calls for the strongest repair."""
+
+    def weight(found: NodeFinding) -> tuple[int, ...]:
+        evidence = 2 if is_confirmed(node, report, found) else is_current(node, report, found)
+        return evidence, not is_only_held(report, found), LADDER.index(found.action)
+
+    return max(_causes(report), key=weight, default=None)
 
 
 class _Planner:
@@ -111,7 +122,14 @@ class _Planner:
             return True
         return not is_current(node, self.reports[node.name], cause)
 
-    def _obstacle(self, node: Node, holds: Holds, cause: NodeFinding, machine: str | None) -> _Wait | None:
+    def _began_cordoned(self, node: Node) -> bool:
+        """Whether the cordon came before the need for a repair. A later one only prepares for that."""
+        before = self.reports[node.name].repair
+        return node.cordoned and not node.repair and (before is None or before.state is RepairState.CORDONED)
+
+    def _obstacle(
+        self, node: Node, holds: Holds, cause: NodeFinding, action: RepairAction, machine: str | None
+    ) -> _Wait | None:
         """What keeps a repair from being requested now."""
         state, hold = self.state, holds.get(self.state.check.name)
         ours = any(one.check == state.check.name and one.taint for one in node.holds)
@@ -125,11 +143,19 @@ class _Planner:
             return RepairState.NODE_BUSY, "Another controller is upgrading, draining or deleting the node."
         if not self._witnesses[node.name].confirm(cause, self.to_probe):
             return RepairState.CONFIRMING, "Too few like nodes have been seen without this failure so far."
+        if not is_confirmed(node, self.reports[node.name], cause):
+            if lasted := lasted_at(node, cause):
+                self._probe_at(node.name, lasted)
+            return RepairState.CONFIRMING, "A probe of the node has yet to show that the failure lasts."
         if not self.machines.usable:
             self._again_at(self.now + _RETRY_HISTORY)
             return RepairState.NO_HISTORY, "No MachineHistory can be stored. Apply the CRDs and the RBAC."
         if machine is None:
             return RepairState.NO_HISTORY, f"The node is down, or {MAX_MACHINES} machines have a history."
+        free = replaceable_at(self.machines[machine], node.boot_id, self.now)
+        if action is RepairAction.REPLACE and free > self.now:
+            self._again_at(free)
+            return RepairState.NOT_REPLACED, "The same machine has come back from each replacement."
         today = self._today[cause.reason]
         if machine not in today and len(today) >= self._limit:
             free = sorted(today.values())[len(today) - self._limit] + DAY
@@ -174,20 +200,21 @@ class _Planner:
         if request and request.check != self.state.check.name:
             return self._standing(report, request)
         self.plan.requests[name] = None
-        hold, cause = holds.get(self.state.check.name), _cause(report)
+        hold, cause = holds.get(self.state.check.name), _cause(node, report)
         if hands_off(spec, node) or spec.repair.max_nodes in (0, "0%") or hold is None or hold.overruled:
             return None
         machine = self.machines.name_of(node)
         history = self.machines[machine] if machine else None
         if cause is None:
             return self._retesting(report)
-        if request and self._is_moot(node, request):
+        if request and (self._is_moot(node, request) or is_only_held(report, cause)):
             request = None
         action = next_repair(cause, history, request, node.boot_id, self.now)
         # A repair system must see one request end before the next begins.
         retests = (node.repair and not request) or self._is_stale(node, history, cause)
         if request is None or action is not request.action:
-            wait = _RETESTING if retests else self._obstacle(node, holds, cause, machine)
+            wait = _CORDONED if self._began_cordoned(node) else _RETESTING if retests else None
+            wait = wait or self._obstacle(node, holds, cause, action, machine)
             if wait is None and machine:
                 request = self._request(node, action, cause, machine)
             elif wait and request is None:
@@ -221,7 +248,7 @@ class _Planner:
         """The progress of a node whose request has ended, while it waits for a test."""
         old = report.repair
         asked = old and old.state in (RepairState.REQUESTED, RepairState.RETESTING)
-        if old is None or not asked or (_cause(report) is None and any(f.fails for f in report.findings)):
+        if old is None or not asked or (not _causes(report) and any(f.fails for f in report.findings)):
             return None
         return self._progress(report, old.action, old.reason, *_RETESTING)
 

@@ -9,8 +9,16 @@ from trainready.findings import RepairAction
 from trainready.reconcile.repair.machines import WEEK
 
 MAX_REBOOTS = 2
+MAX_REPLACEMENTS = 2
 RESET_WITHIN = timedelta(minutes=30)
 """How long a reset may take to clear the fault, before a reboot is asked for in its place."""
+
+
+def replaceable_at(history: MachineHistory, boot_id: str | None, now: datetime) -> datetime:
+    """When a replacement may be asked for. A pool of bare metal may keep giving the same host back."""
+    asked = (e for e in history.counted(Happening.REQUESTED, now - WEEK) if e.action is RepairAction.REPLACE)
+    times = sorted({event.boot_id: event.time for event in asked if event.boot_id != boot_id}.values())
+    return times[-MAX_REPLACEMENTS] + WEEK if len(times) >= MAX_REPLACEMENTS else now
 
 
 def next_repair(

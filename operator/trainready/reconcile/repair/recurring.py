@@ -8,12 +8,16 @@ from trainready.api.open_findings import as_node_finding
 from trainready.api.report import NodeFinding, ReportStatus
 from trainready.api.spec import CheckSpec
 from trainready.api.status import Stage
-from trainready.findings import Reason, finding
+from trainready.findings import Reason, RepairAction, finding
 from trainready.reconcile.health.results import amend, with_failures, with_results
 from trainready.reconcile.repair.machines import WEEK
 
 # A sound machine fails about once in 150 days. benchmarks/repair.py gives the odds of its meeting a limit.
 LIMITS = ((3, WEEK), (5, KEPT_FOR))
+_FIND_THE_CAUSE = (
+    "Find the cause, which may be a setting or a driver, and then release the node. `trainready explain` "
+    "shows its failures."
+)
 
 
 def why_recurring(history: MachineHistory, now: datetime) -> str | None:
@@ -27,10 +31,21 @@ def why_recurring(history: MachineHistory, now: datetime) -> str | None:
     return None
 
 
+def recurring_action(history: MachineHistory, now: datetime) -> RepairAction:
+    """A machine is replaced only if the failures of its hardware alone reach a limit."""
+    for limit, window in LIMITS:
+        if sum(event.of_hardware for event in history.counted(Happening.FAILED, now - window)) >= limit:
+            return RepairAction.REPLACE
+    return RepairAction.INSPECT
+
+
 def _finding(history: MachineHistory) -> NodeFinding:
     event = history.last(Happening.RECURRING)
     message = (event and event.message) or "The machine kept failing, and has not been serviced since."
-    return as_node_finding(finding(Reason.RECURRING_FAILURES, message, node=history.node_name)).replace(
+    found = finding(Reason.RECURRING_FAILURES, message, node=history.node_name)
+    if history.recurring_action is not RepairAction.REPLACE:
+        found = found.replace(action=RepairAction.INSPECT, fix=_FIND_THE_CAUSE)
+    return as_node_finding(found).replace(
         stage=Stage.HISTORY, since=history.recurring_since, seen=history.recurring_since, isolated=True
     )
 

@@ -20,8 +20,9 @@ from trainready.findings import Reason, one_line
 from trainready.reconcile.health.lifecycle import repaired, retest_now
 from trainready.reconcile.health.results import amend, inherit
 from trainready.reconcile.remediation.quarantine import brief, holds_on
+from trainready.reconcile.repair.confirming import is_confirmed, is_current, is_of_hardware
 from trainready.reconcile.repair.machines import Machines
-from trainready.reconcile.repair.recurring import why_recurring, with_recurrence
+from trainready.reconcile.repair.recurring import recurring_action, why_recurring, with_recurrence
 from trainready.reconcile.state import State
 
 MAX_MESSAGE_BYTES = 160
@@ -35,12 +36,6 @@ def own_failures(report: ReportStatus) -> list[NodeFinding]:
         for f in report.findings
         if f.stage and f.stage is not Stage.HISTORY and blames_node(f) and not f.by_threshold
     ]
-
-
-def is_current(node: Node, report: ReportStatus, found: NodeFinding) -> bool:
-    """Whether its test saw the failure when it last ran, and that was since the node started."""
-    result = report.result(found.stage) if found.stage else None
-    return result is not None and result.boot_id == node.boot_id and result.run == found.run
 
 
 @dataclass
@@ -125,7 +120,8 @@ class _Machine:
             history = history.without(ended)  # Another check passed it, and this one never did.
         else:
             message = one_line(cause.message, MAX_MESSAGE_BYTES)
-            history = history.noting(Happening.FAILED, self.now, reason=cause.reason, message=message)
+            details = {"reason": cause.reason, "message": message, "cordoned": self.node.cordoned}
+            history = history.noting(Happening.FAILED, self.now, **details)
         outage = Outage(check=self.state.check.name, boot_id=self.node.boot_id)
         self.machines[name] = history.replace(outage=outage)
         return name
@@ -152,8 +148,18 @@ class _Machine:
             # Every retest has other figures, which are not worth a write.
             if [f.identity for f in carried] != [f.identity for f in outage.findings]:
                 outage = outage.replace(findings=carried)
-            return history.replace(outage=outage)
+            return self._confirmed(history, causes).replace(outage=outage)
         return self._cleared(history.replace(outage=outage.replace(findings=())))
+
+    def _confirmed(self, history: MachineHistory, causes: list[NodeFinding]) -> MachineHistory:
+        """The history in which the open failure is the hardware's, once a test has shown that."""
+        failure = history.last(Happening.FAILED)
+        shown = any(is_of_hardware(f) and is_confirmed(self.node, self.report, f) for f in causes)
+        if failure is None or failure.of_hardware or not shown:
+            return history
+        return history.with_events(
+            tuple(event.replace(of_hardware=True) if event is failure else event for event in history.events)
+        )
 
     def _follows(self, outage: Outage) -> bool:
         """Whether this check decides when the outage ends. It takes over from one that has left the node."""
@@ -187,7 +193,10 @@ class _Machine:
             and (why := why_recurring(history, self.now))
         ):
             history = history.noting(Happening.RECURRING, self.now, message=why)
-            history = history.replace(recurring_since=self.now.replace(microsecond=0))
+            history = history.replace(
+                recurring_since=self.now.replace(microsecond=0),
+                recurring_action=recurring_action(history, self.now),
+            )
         return history
 
     def _was_not_its_own(self, history: MachineHistory, reason: Reason | None) -> bool:

@@ -11,7 +11,8 @@ from trainready.api.report import NodeFinding
 from trainready.api.status import Stage
 from trainready.checks.cluster import Reports
 from trainready.checks.registry import FIRST, source_of
-from trainready.findings import Reason
+from trainready.findings import Reason, area_of
+from trainready.reconcile.health.results import areas_of
 from trainready.reconcile.state import State
 
 MIN_WITNESSES = 3
@@ -23,20 +24,26 @@ class Witnesses:
     """What one group of like nodes has shown."""
 
     def __init__(self, state: State, reports: Reports, names: Sequence[str], now: datetime) -> None:
-        self._state, self._now = state, now
+        self._state, self._now, self._size = state, now, len(names)
         self._reports = {name: reports[name] for name in names if name in reports}
         self._known: dict[Reason, tuple[int, list[tuple[datetime, str]]]] = {}
 
     def _split(self, reason: Reason) -> tuple[int, list[tuple[datetime, str]]]:
-        """How many have the failure, and when each running node that lacks it was probed, latest first."""
+        """How many have the failure, and when each node that is known to lack it was probed, latest first.
+
+        One fault shows in several ways, so a node with another failure of the same parts is no witness.
+        """
         if reason not in self._known:
-            failing, others = 0, []
+            failing, others, area = 0, [], area_of(reason)
             for name, report in self._reports.items():
                 node = self._state.nodes.get(name)
-                if any(found.reason is reason and found.fails for found in report.findings):
+                failures = [found for found in report.findings if found.fails]
+                if any(found.reason is reason for found in failures):
                     failing += 1
                 elif node and not node.unreachable(self._now) and (result := report.measurement(FIRST.name)):
-                    others.append((result.time, name))
+                    alike = (f for f in failures if f.action and f.action.takes_the_machine)
+                    if area in areas_of(result) and all(area_of(f.reason) is not area for f in alike):
+                        others.append((result.time, name))
             self._known[reason] = failing, sorted(others, reverse=True)
         return self._known[reason]
 
@@ -49,7 +56,9 @@ class Witnesses:
         if found.stage is Stage.HISTORY or source_of(found.stage).needs_idle_gpus or found.since is None:
             return True
         failing, others = self._split(found.reason)
-        needed = max(failing if failing > 1 else 0, min(MIN_WITNESSES, len(others)))
+        # Nodes that are down, or that no probe can read, may have the fault too. So half must speak.
+        half = (self._size - failing + 1) // 2
+        needed = max(failing if failing > 1 else 0, min(MIN_WITNESSES, max(len(others), half)))
         if needed == 0 or (needed <= len(others) and others[needed - 1][0] >= found.since):
             return True
         for time, name in others[: needed + SPARE]:
