@@ -181,8 +181,10 @@ class RandomFleet(RuleBasedStateMachine):
             self.promises.overruled[gpu(number)] = ours[0]
         if act == "opt out":
             self.cluster.label(gpu(number), OPT_OUT_LABEL, "true")
+        elif act == "replace":
+            self.cluster.join(number, boot_id=self.node(number).boot_id)  # The machine goes on running.
         else:
-            self.cluster.join(number) if act == "replace" else self.cluster.untaint(gpu(number))
+            self.cluster.untaint(gpu(number))
         self.pause(hours)
 
     # The check
