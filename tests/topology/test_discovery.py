@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+from tests.reconcile import pod_output
 from tests.reconcile.fake_cluster import KEYS, gpu, slow_link, slow_nic
 from tests.reconcile.fake_watchers import FakeWatchers
 from tests.topology.fleets import LABEL, blocks, cluster, findings, probed
@@ -11,6 +12,7 @@ from tests.views import builders
 from tests.views.fleets import Stored
 from trainready.api.status import Stage
 from trainready.checks.pool import pools
+from trainready.probe.fabric import LocalFabric
 from trainready.sim.hardware.view.fabric import SimulatedFabric
 from trainready.topology.leaves import leaves_of
 from trainready.views.blocks import nodes_in
@@ -84,6 +86,17 @@ def test_a_link_that_flaps_while_it_is_asked_keeps_its_switch_and_is_asked_after
     fake.set_faults(miscabled(1, rail=2))
     probed(fake)
     assert [found.switch for found in findings(fake, 1, "Miscabled")] == ["leaf-0-3", "leaf-0-2"]
+
+
+def test_a_port_that_could_not_be_opened_is_asked_by_the_next_probe(monkeypatch, request):
+    request.addfinalizer(pod_output._probe.cache_clear)
+    with monkeypatch.context() as patch:
+        patch.setattr(SimulatedFabric, "attribute", lambda *_: LocalFabric().attribute("absent", 1, 0x11))
+        fake = cluster(nodes=2, fleet={"seed": 1818}).wait(seconds=0)
+    assert blocks(fake) == [None] * 2
+
+    probed(fake)
+    assert blocks(fake) == TWO_BLOCKS[:2]
 
 
 def test_discovery_can_be_turned_off():

@@ -25,6 +25,10 @@ _SOL_PACKET, _ADD_MEMBERSHIP, _MULTICAST = 263, 1, 0
 _MAX_FRAME_BYTES = 9216
 
 
+class NotSent(OSError):
+    """The query never left the node, for example because ib_umad is not loaded yet."""
+
+
 class Fabric(Protocol):
     """The switches next to a machine. A query that gets no answer raises OSError."""
 
@@ -40,7 +44,10 @@ class Fabric(Protocol):
 
 @cache
 def _libibmad() -> ctypes.CDLL:
-    library = ctypes.CDLL("libibmad.so.5")
+    try:
+        library = ctypes.CDLL("libibmad.so.5")
+    except OSError as error:
+        raise NotSent(error) from error
     pointer, number = ctypes.c_void_p, ctypes.c_int
     library.mad_rpc_open_port.restype = pointer
     library.mad_rpc_close_port.argtypes = [pointer]
@@ -56,7 +63,7 @@ def _opened(device: str, port: int, management_class: int) -> Iterator[int]:
     library = _libibmad()
     handle = library.mad_rpc_open_port(device.encode(), port, (ctypes.c_int * 1)(management_class), 1)
     if not handle:
-        raise OSError(f"port {port} of {device} takes no management queries")
+        raise NotSent(f"port {port} of {device} takes no management queries")
     try:
         library.mad_rpc_set_retries(handle, _TRIES)
         yield handle

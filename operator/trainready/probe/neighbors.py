@@ -12,6 +12,7 @@ from trainready.facts.host import Nic
 from trainready.facts.network.planes import is_smi
 from trainready.parsers.network import neighbors as replies
 from trainready.probe.bonds import NET
+from trainready.probe.fabric import NotSent
 from trainready.probe.files import Files
 from trainready.probe.rdma import CLASS
 
@@ -116,15 +117,18 @@ class Discovery:
         return tuple(cables.values())
 
     def _query(self, ports: list[_Port]) -> list[Cable]:
-        seconds = max(self._seconds, _QUERY_SECONDS)
-        return [_answered(port, self._neighbor(*port.management)) for port in _within(seconds, ports)]
+        return list(filter(None, map(self._ask, _within(max(self._seconds, _QUERY_SECONDS), ports))))
 
-    def _neighbor(self, device: str, number: int) -> Neighbor | None:
+    def _ask(self, port: _Port) -> Cable | None:
         found = name = None
-        with suppress(OSError):
-            if found := replies.switch_of(self._fabric.attribute(device, number, replies.NODE_INFO)):
-                name = replies.switch_name(self._fabric.attribute(device, number, replies.NODE_DESCRIPTION))
-        return Neighbor(id=found[0], name=name, port=str(found[1])) if found else None
+        try:
+            if found := replies.switch_of(self._fabric.attribute(*port.management, replies.NODE_INFO)):
+                name = replies.switch_name(self._fabric.attribute(*port.management, replies.NODE_DESCRIPTION))
+        except NotSent:
+            return None  # The fabric has not refused, so the next probe asks again.
+        except OSError:
+            pass
+        return _answered(port, Neighbor(id=found[0], name=name, port=str(found[1])) if found else None)
 
     def _side(self, device: str, number: int) -> SwitchSide | None:
         side, ask = None, self._fabric.attribute
