@@ -33,7 +33,7 @@ def _of(count: int, total: int) -> str:
     return f"{count:,} of {total:,}" if total else ""
 
 
-def _cells(score: Score) -> list[object]:
+def _cells(score: Score, *, own: bool) -> list[object]:
     left_open = f" ({score.left_open:,} left open)" if score.left_open else ""
     return [
         score.fleets,
@@ -44,9 +44,9 @@ def _cells(score: Score) -> list[object]:
         f"{score.node_seconds / score.runs / score.nodes / 60:.2f}" if score.seconds else "",
         _of(score.missed, score.bad) + left_open,
         _of(score.switches_named, score.switches),
-        score.fleets_with_a_failure,
+        score.fleets_with_a_failure if own else "",
         score.fleets_with_wrong_blame,
-        score.fleets_with_wrong_taints,
+        score.fleets_with_wrong_taints if own else "",
     ]
 
 
@@ -92,7 +92,7 @@ def main() -> None:
     for name in names:
         scores[name] = measure(name, SCENARIOS[name], options.nodes, options.fleets, direct=options.direct)
         for tool, score in scores[name].items():
-            print(_row([name, tool, *_cells(score)]), flush=True)
+            print(_row([name, tool, *_cells(score, own=tool.startswith("trainready"))]), flush=True)
     if options.chart:
         options.chart.write_text(_chart(scores, options.nodes))
 

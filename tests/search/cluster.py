@@ -45,15 +45,6 @@ class Outcome:
     """The nodes with either taint."""
 
     @property
-    def rounds(self):
-        return len({job.round for job in self.ran})
-
-    @property
-    def tests(self):
-        """One for each node in each job."""
-        return sum(len(job.members) for job in self.ran)
-
-    @property
     def named(self):
         return set(self.failures)
 

@@ -140,6 +140,29 @@ def test_the_crashes_after_a_worker_is_lost_blame_nobody():
     assert set(cluster.wait(seconds=0).verdicts.values()) == {"Healthy"}
 
 
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("factor", [0.70, 0.72, 0.74, 0.76])
+def test_a_fault_that_leaves_rails_and_loopbacks_at_their_floor_is_still_steady(factor):
+    world = World.of(16, 4, dip_chance=0, bad_uplinks={"block-1": Fault(factor)})
+    assert WorldCluster(world).run().tainted == world.inside("block-1")
+    run = WorldCluster(World.of(16, 4, dip_chance=0, everywhere=Fault(factor))).run()
+    assert len(run.named) == 16 and not run.tainted
+
+
+@pytest.mark.parametrize(("nodes", "reason"), [(2, "TooFewHealthyNodes"), (4, "SharedFault")])
+def test_a_fault_in_all_nodes_of_the_only_block_is_one_finding_and_no_taint(nodes, reason):
+    cluster = WorldCluster(World.of(nodes, dip_chance=0, everywhere=Fault(0.5, (3,))))
+    assert not cluster.run().tainted and cluster.ready == ("False", reason)
+
+
+@pytest.mark.exhaustive
+def test_nodes_that_never_left_their_block_do_not_outvote_measured_oversubscription():
+    cluster = WorldCluster(World.of(24, 6, dip_chance=0, uplink_share=0.5))
+    for idle in (*(range(n, n + 6) for n in range(0, 24, 6)), (0, 1, 6, 7, 12, 13, 18, 19), (2, 8)):
+        cluster.set_busy(*cluster.nodes.keys() - set(map(gpu, idle)))
+        assert not cluster.run().failures, idle
+
+
 def test_oversubscription_is_measured_and_fences_nothing():
     world = World.of(16, 4, dip_chance=0, uplink_share=0.5)
     cluster = WorldCluster(world)

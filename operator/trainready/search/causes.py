@@ -33,11 +33,11 @@ class Cause:
 
 
 def by_part(fleet: Candidates, tries: Iterable[Try]) -> dict[Part, list[Try]]:
-    """The tries that went through each part, in the order in which each job ran them."""
-    through = defaultdict(list)
+    """The tries through each part, in the order in which each job ran them. One block is the fleet."""
+    through, several = defaultdict(list), len({member.block for member in fleet.members.values()}) > 1
     for one in sorted(tries, key=lambda one: (one.job, one.slot)):
         names = [name for name in one.members if name in fleet.members]
-        blocks = dict.fromkeys(filter(None, (fleet.members[name].block for name in names)))
+        blocks = dict.fromkeys(filter(None, (fleet.members[name].block for name in names if several)))
         parts = [
             Part(Kind.FLEET),
             *(Part(Kind.NODE, n) for n in names),

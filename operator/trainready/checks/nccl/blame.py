@@ -92,7 +92,9 @@ def _described(trials: Trials, blame: Blame, name: str | None, rails: Sequence[i
     else:
         # Partners get no finding, and without theirs the rest might not count as a shared fault.
         some_pass = any(one.good for node in blame.nodes for one in trials.rings_of(node))
-        most = trials.subjects.issuperset(blame.nodes) and len(blame.nodes) * 2 > len(trials.pool.names)
+        most = trials.subjects.issuperset(blame.nodes) and len(blame.nodes) * 2 > max(
+            4, len(trials.pool.names)
+        )
         named = most and blame.steady and (kind is Kind.FLEET or not some_pass)
         message = f"No pair clearly passed: the {ring} {seen}"
         if not blame.steady or (some_pass and kind is not Kind.FLEET):

@@ -29,6 +29,6 @@ def measured_percent(
     return max(1, round(100 * median(max(across[b]) / max(inside[b]) for b in slow)))
 
 
-def remembered_percent(reports: Iterable[ReportStatus]) -> int:
-    known = [r.measurements.uplink_percent or 100 for r in reports if r.measurements.bus_bandwidth]
-    return median_low(known or [100])
+def remembered_percent(reports: Iterable[ReportStatus]) -> int | None:
+    known = [r.measurements.uplink_percent for r in reports if r.measurements.uplink_percent]
+    return median_low(known) if known else None

@@ -54,7 +54,7 @@ def _measured(
             if loopback and floors.loopback
             else None,
             expected_rail_bus_bandwidth=round(floors.each_rail, 1) or None,
-            uplink_percent=trials.uplink_percent,
+            uplink_percent=trials.known_percent,
             floor_origin=origin if (ring and floor) or (loopback and floors.loopback) else None,
         )
     )

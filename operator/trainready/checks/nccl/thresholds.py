@@ -68,5 +68,5 @@ def by_new_thresholds(pool: Pool, reports: Reports) -> Updates:
     nodes = [m.node_bus_bandwidth for m in measured if m.node_bus_bandwidth]
     percent = remembered_percent(reports.values())
     floors = pool.floors(spec, rails, rings=rings, nodes=nodes)
-    floors = replace(floors, uplink_share=uplink_share(spec, percent if percent < 100 else None))
+    floors = replace(floors, uplink_share=uplink_share(spec, percent))
     return {name: _figures(pool, name, report, floors) for name, report in reports.items()}

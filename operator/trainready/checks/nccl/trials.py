@@ -21,7 +21,7 @@ from trainready.facts.network.layout import Rail
 from trainready.findings import Assessment, Reason, Scope
 from trainready.rules.nccl import gdr
 from trainready.rules.nccl.floors import READINGS_FOR_A_MEDIAN, SMALL_RING, Floors, uplink_share
-from trainready.rules.nccl.results import keeping_up, passes_alone, tally
+from trainready.rules.nccl.results import floor_among, passes_alone, tally
 from trainready.rules.pipeline import TrialEvidence, evaluate
 
 RING_FAULTS = frozenset({Reason.BUS_BANDWIDTH_LOW, Reason.NCCL_FAILED})
@@ -112,15 +112,20 @@ class Trials(PoolRun):
         return replace(floors, uplink_share=uplink_share(spec, self.uplink_percent))
 
     @cached_property
-    def uplink_percent(self) -> int | None:
-        """What rings across blocks reach, if all uplinks are alike in falling short."""
+    def known_percent(self) -> int | None:
+        """What rings across blocks reach, by this run or earlier ones. None if they never fell short."""
         spec, reports = self.pool.spec, filter(None, map(self.cluster.reports.get, self.pool.names))
         if spec.fabric.uplink_percent < 100:
             return None
         floor = self.pool.floors(spec, (rail.index for rail in self.rails)).ring[spec.nccl.collectives[0]]
         rings = {ring for name, own in self.measured.items() for trial in own for ring in trial.rings(name)}
-        percent = measured_percent(rings, self.pool.topology, floor) or remembered_percent(reports)
-        return percent if percent < 100 else None
+        measured, earlier = measured_percent(rings, self.pool.topology, floor), remembered_percent(reports)
+        return (measured or earlier) if earlier or measured != 100 else None
+
+    @property
+    def uplink_percent(self) -> int | None:
+        """That share, if all uplinks are alike in falling short."""
+        return self.known_percent if self.known_percent != 100 else None
 
     @cached_property
     def own(self) -> dict[str, Assessment]:
@@ -225,9 +230,11 @@ class Trials(PoolRun):
             slot: tuple[int, ...],
             nodes: tuple[str, ...],
             figure: float | None,
-            floor: float,
+            floor: float | None,
             rail: int | None = None,
         ) -> Iterator[search.Try]:
+            if floor is None:
+                return
             crosses, key = self.pool.topology.may_cross(nodes), (slot, frozenset(nodes), rail)
             least = floor * floors.uplink_share if crosses and rail is None else floor
             if key not in seen:
@@ -240,7 +247,8 @@ class Trials(PoolRun):
         loops = [
             f.bus_bandwidth or 0 for trial in own.values() for f in trial.follow_ups if f.partner is None
         ]
-        loop_floor = max(floors.loopback, keeping_up(loops))
+        loop_floor = floor_among(loops, floors.loopback)
+        failed = job.repeated or tally(readings, ring_floor)[0] < len(readings.bus_bandwidth)
         for name, trial in own.items():
             for one in trial.follow_ups:
                 if one.partner is None:
@@ -249,16 +257,11 @@ class Trials(PoolRun):
                     yield from made(
                         (one.slot,), (name, job.members[one.partner]), one.bus_bandwidth, ring_floor
                     )
-            figures, least = (
-                [rail.bus_bandwidth or 0 for rail in trial.rails],
-                floors.rail * floors.uplink_share,
+            rails = trial.rails if failed else ()
+            floor = floor_among(
+                [rail.bus_bandwidth or 0 for rail in rails], floors.rail * floors.uplink_share
             )
-            floor = least if max(figures, default=0) < least else keeping_up(figures)
-            for rail in (
-                trial.rails
-                if tally(readings, ring_floor)[0] < len(readings.bus_bandwidth) or job.repeated
-                else ()
-            ):
+            for rail in rails:
                 nodes = job.members if rail.partner is None else (name, job.members[rail.partner])
                 slot = rail.slot or 0, LONG_TRIES + rail.rail, job.members.index(min(nodes))
                 yield from made(slot, nodes, rail.bus_bandwidth, floor, rail.rail)

@@ -60,7 +60,7 @@ class Floors:
 
 def uplink_share(spec: CheckSpec, measured_percent: int | None) -> float:
     """The factor for the floor of a ring across blocks: as the spec says, or else as was measured."""
-    if spec.fabric.uplink_percent == 100 and measured_percent:
+    if spec.fabric.uplink_percent == 100 and measured_percent and measured_percent < 100:
         return OF_MEASURED_UPLINK * measured_percent / 100
     return spec.fabric.uplink_percent / 100
 

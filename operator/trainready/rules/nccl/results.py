@@ -7,7 +7,7 @@ from trainready.api.report import PastRun
 from trainready.api.trial import Purpose, Readings, Trial, passes
 from trainready.findings import Assessment, Finding, Reason, Scope, finding, one_line
 from trainready.rules.common import amounts, judged
-from trainready.rules.nccl.floors import OF_MEDIAN, Floors
+from trainready.rules.nccl.floors import OF_MEDIAN, OF_ONE_NIC, OF_ONE_NIC_TO_RELEASE, Floors
 from trainready.rules.nccl.gdr import off_by_design
 from trainready.rules.nccl.settings import CHANNEL_CAPS, harmful_settings
 
@@ -49,6 +49,18 @@ def keeping_up(figures: Collection[float]) -> float:
     """The least figure that keeps up with the fast ones. A fixed floor would split those that are near it."""
     fast = [figure for figure in figures if figure >= OF_MEDIAN * max(figures)]
     return OF_MEDIAN * median(fast) if fast else 0
+
+
+def floor_among(figures: Collection[float], floor: float) -> float | None:
+    """The floor for loopbacks or rails that were tried together. None if they show neither fault nor health.
+
+    Figures that hover at a fixed floor would look like a fault that comes and goes.
+    """
+    least = keeping_up(figures)
+    if not figures or least < OF_MEDIAN * floor:
+        return max([floor, *(1.01 * figure for figure in figures)])
+    enough = least >= OF_MEDIAN * floor * OF_ONE_NIC_TO_RELEASE / OF_ONE_NIC
+    return least if enough or min(figures) < least else None
 
 
 def slow_rails(figures: Mapping[int, float]) -> dict[int, float]:
