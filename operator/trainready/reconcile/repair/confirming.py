@@ -41,7 +41,7 @@ def is_confirmed(node: Node, report: ReportStatus, found: NodeFinding) -> bool:
 
 
 def is_of_hardware(found: NodeFinding) -> bool:
-    """Whether another machine would end it. Not so for a setting, or where its rule has spared the machine."""
+    """Whether another machine would end it: it is no setting, and its rule has not spared the machine."""
     if found.action is RepairAction.INSPECT:
         return found.reason in REASONS and REASONS[found.reason].on_node is RepairAction.INSPECT
     return found.action is not None and found.action.takes_the_machine
