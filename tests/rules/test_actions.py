@@ -10,7 +10,7 @@ from trainready.checks.failed_starts import blamed
 from trainready.findings import REASONS, Reason, RepairAction, Scope, Severity, finding
 from trainready.reconcile.migration import migrated
 from trainready.rules.baseline import learn
-from trainready.rules.host import assess_host
+from trainready.rules.host import assess_host, carry_over
 
 
 def xid(code, **more):
@@ -46,6 +46,32 @@ def baseline():
 def test_the_action_for_a_fault(faults, action, baseline):
     (found,) = assess_host(probed(*faults), None, baseline, Thresholds()).findings
     assert found.action == action
+
+
+@pytest.mark.parametrize(
+    ("kind", "part", "count", "had_them", "action"),
+    [
+        ("gpu-missing", "gpu", 1, False, "Reboot"),
+        ("gpu-missing", "gpu", 4, True, "Reboot"),
+        pytest.param("gpu-missing", "gpu", 4, False, "Inspect", id="it may be built with four GPUs"),
+        ("nic-missing", "rail", 1, False, "Reboot"),
+        ("nic-missing", "rail", 2, True, "Reboot"),
+        pytest.param("nic-missing", "rail", 4, False, "Inspect", id="it may be built with four NICs"),
+        pytest.param("nic-missing", "rail", 8, True, "Inspect", id="the NICs' driver is not loaded"),
+    ],
+)
+def test_a_machine_is_rebooted_only_for_parts_that_it_has_lost(kind, part, count, had_them, action, baseline):
+    host = probed(*({"kind": kind, part: number} for number in range(count)))
+    host = carry_over(host, probed() if had_them else None)
+    findings = assess_host(host, None, baseline, Thresholds()).findings
+    assert [found.action for found in findings if found.reason.endswith("Missing")] == [action]
+
+
+def test_no_reboot_is_asked_for_when_no_nvlink_is_up_as_without_fabric_manager(baseline):
+    host = probed()
+    host = host.replace(gpus=tuple(gpu.replace(nvlinks_up=0, nvlinks_down=18) for gpu in host.gpus))
+    (found,) = assess_host(host, None, baseline, Thresholds()).findings
+    assert (found.reason, found.action) == ("NVLinkDown", "Inspect")
 
 
 def test_only_these_reasons_take_a_machine_away():

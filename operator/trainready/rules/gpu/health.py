@@ -21,6 +21,7 @@ from trainready.rules.baseline import Baseline
 from trainready.rules.common import amounts, counted, judged, listed
 
 RECENT_XID_SECONDS = 24 * 3600
+BUILT_WITH_FEWER = "If the node was built with fewer, give it a check of its own."
 _SLOWDOWNS = {
     clocks.POWER_BRAKE: "power brake",
     clocks.HARDWARE_THERMAL: "hardware thermal slowdown",
@@ -90,13 +91,17 @@ def _presence(host: HostFacts, baseline: Baseline) -> Assessment:
     message = f"{present} of {expected} GPUs are present"
     message += f"; {listed(gone)} cannot be reached" if gone else ""
     message += "".join(f". The kernel logged {xid}" for xid in hardware_xids(host)[:1])
-    action = prevailing([RepairAction.REBOOT, *(symptom.action for symptom in _symptoms(host, baseline))])
+    symptoms = [symptom.action for symptom in _symptoms(host, baseline)]
+    action = prevailing([RepairAction.REBOOT, *symptoms])
+    fix = REASONS[Reason.GPU_MISSING].fix if action is RepairAction.REBOOT else _FIXES[action]
+    if expected - present > 1 and not (lost or symptoms or host.most_gpus):
+        action, fix = RepairAction.INSPECT, f"{fix} {BUILT_WITH_FEWER}"
     missing = finding(
         Reason.GPU_MISSING,
         f"{message}.",
         device=gone[0] if gone else None,
         action=action,
-        fix=REASONS[Reason.GPU_MISSING].fix if action is RepairAction.REBOOT else _FIXES[action],
+        fix=fix,
         **amounts(present, expected, "GPU"),
     )
     return Assessment((missing,))
@@ -231,10 +236,13 @@ def _inactive_links(host: HostFacts, baseline: Baseline) -> Iterator[Finding]:
     if short:
         active, expected, name = min(short)
         others = [other for _, _, other in short if other != name]
+        # With no link up at all, Fabric Manager is the likelier cause, and no reboot corrects its version.
+        any_up = any(gpu.nvlinks_up for gpu in host.gpus)
         yield finding(
             Reason.NVLINK_DOWN,
             f"{name} has {active} of {expected} NVLinks active"
             + (f"; links are also down on {listed(others, 7)}." if others else "."),
             device=name,
+            action=RepairAction.REBOOT if any_up else RepairAction.INSPECT,
             **amounts(active, expected, "link"),
         )

@@ -8,10 +8,10 @@ from trainready.api.units import gigabits
 from trainready.facts.catalog import find_gpu
 from trainready.facts.host import HostFacts, Nic
 from trainready.facts.pci import Device, Hop, card_of
-from trainready.findings import Assessment, Finding, Reason, finding
+from trainready.findings import Assessment, Finding, Reason, RepairAction, finding
 from trainready.rules.baseline import Baseline, expected_gbps
 from trainready.rules.common import amounts, combined, judged, link_rate, listed
-from trainready.rules.gpu.health import gpu_name
+from trainready.rules.gpu.health import BUILT_WITH_FEWER, gpu_name
 from trainready.rules.network.rails import Shape, kind
 from trainready.rules.network.rated_speed import under_rated_speed
 
@@ -103,6 +103,10 @@ def _presence(host: HostFacts, shape: Shape, thresholds: Thresholds) -> Assessme
         device=holes[0][1].address if holes else None,
         **amounts(found, expected, "NIC"),
     )
+    # Cards do not all fail together, and several that were never seen may never have been fitted.
+    if expected - found > 1 and not (found and host.most_nics):
+        fix = f"Check that the NICs' driver is loaded, and look for them in `lspci`. {BUILT_WITH_FEWER}"
+        missing = missing.replace(action=RepairAction.INSPECT, fix=fix)
     return Assessment((missing,))
 
 
