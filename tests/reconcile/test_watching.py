@@ -7,6 +7,7 @@ import pytest
 from tests.reconcile.fake_cluster import KEYS, gpu, settled, slow_link
 from tests.reconcile.fake_watchers import FakeWatchers
 from trainready.checks.watcher import OUTAGE_GRACE, Outage
+from trainready.probe.watch.watcher import COUNTER_SECONDS, JITTER
 from trainready.reconcile.watching import COUNTERS_WAIT, QUIET
 from trainready.sim.hardware.view.machine import SimulatedMachine
 
@@ -134,6 +135,10 @@ def test_a_link_has_time_to_come_up_after_a_pod_took_its_interface(seen_first, c
     for _ in range(2):
         watchers.see(*[down] * (not comes_up), seconds=25)
     assert blamed == (set() if comes_up else {NODE})
+
+
+def test_errors_wait_until_every_watcher_has_read_its_counters():
+    assert timedelta(seconds=COUNTER_SECONDS * (1 + JITTER)) + QUIET < COUNTERS_WAIT
 
 
 def test_a_fault_on_most_nodes_taints_none():

@@ -12,8 +12,6 @@ FLAP_SECONDS = 12 * 3600
 """How long a flap is remembered."""
 ERROR_SECONDS = 3600
 """The time over which a link's errors are added up."""
-COUNTER_SECONDS = 30.0
-"""About how often a watcher reads the counters."""
 MAX_RISES = 4 * MAX_NICS
 FLAP = "flap"
 

@@ -13,7 +13,7 @@ from trainready.checks.pool import pools
 from trainready.checks.watcher import LINK_FAULTS, OUTAGE_GRACE, Sighting, judge, with_its_log
 from trainready.facts.node import BOOT_GRACE, Node
 from trainready.facts.packed import unpack
-from trainready.facts.watch import COUNTER_SECONDS, FLAP, WatchFacts
+from trainready.facts.watch import FLAP, WatchFacts
 from trainready.findings import Assessment, Reason, Scope
 from trainready.reconcile.health.lifecycle import retest_now
 from trainready.reconcile.health.results import Origin, record
@@ -23,7 +23,7 @@ from trainready.reconcile.state import State
 QUIET = timedelta(seconds=3)
 """Sightings are judged together once none has come for this long, so that a dead switch is one fault."""
 LONGEST_WAIT = timedelta(seconds=15)
-COUNTERS_WAIT = timedelta(seconds=1.5 * COUNTER_SECONDS)
+COUNTERS_WAIT = timedelta(seconds=45)
 """By then the other nodes of a switch have read their counters too."""
 
 

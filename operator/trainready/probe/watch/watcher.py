@@ -6,7 +6,7 @@ from typing import cast
 
 from trainready.facts.host import HostFacts, Nic
 from trainready.facts.logged import hardware_events
-from trainready.facts.watch import COUNTER_SECONDS, Rise, WatchFacts
+from trainready.facts.watch import Rise, WatchFacts
 from trainready.probe.bonds import NET
 from trainready.probe.counters import read_counters
 from trainready.probe.files import Files
@@ -20,6 +20,7 @@ from trainready.probe.watch.history import LinkHistory, LinkState
 from trainready.probe.watch.pacing import Pacing
 
 LOOK_SECONDS = 1.0
+COUNTER_SECONDS = 30.0
 JITTER = 0.2
 KEPT_RECORDS = 256
 

@@ -7,10 +7,9 @@ from functools import partial
 from math import ceil
 from random import Random
 
-from trainready.facts.watch import COUNTER_SECONDS
 from trainready.probe.watch.main import parser
 from trainready.probe.watch.readiness import UNREADY_SECONDS
-from trainready.probe.watch.watcher import JITTER, LOOK_SECONDS, Watcher, jittered
+from trainready.probe.watch.watcher import COUNTER_SECONDS, JITTER, LOOK_SECONDS, Watcher, jittered
 from trainready.sim.cluster.runtime import Runtime
 from trainready.sim.hardware.container import Container
 from trainready.sim.hardware.view.machine import SimulatedMachine
