@@ -146,9 +146,9 @@ class Invariants:
             self.require(
                 "sound", self.is_suspect(node.name, taint["value"], taint["key"]), f"{node.name} got {taint}"
             )
-            self.require(
-                "overrule", self.overruled.get(node.name) != taint["value"], f"{node.name} got {taint}"
-            )
+            # Once another failure has brought the taint back, its value may name any that is open.
+            overruled = self.overruled.get(node.name) == taint["value"] and not any(orders)
+            self.require("overrule", not overruled, f"{node.name} got {taint}")
 
     def may_release(self, check, node, taint, tainted_at):
         spec, left_at = check.spec, self.left_at.get(node.name)
