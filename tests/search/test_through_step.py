@@ -163,6 +163,19 @@ def test_nodes_that_never_left_their_block_do_not_outvote_measured_oversubscript
         assert not cluster.run().failures, idle
 
 
+def test_a_slow_link_on_one_nodes_route_to_the_spines_does_not_get_that_node_blamed():
+    world = World.of(8, 4, dip_chance=0)
+    measure = world.measure
+
+    def on_that_route(nodes, rail):
+        return gpu(1) in nodes and len(set(map(world.label, nodes))) > 1 and rail in (None, 3)
+
+    world.measure = lambda *step: measure(*step) / (2 if on_that_route(*step[1:3]) else 1)
+    run = WorldCluster(world).run()
+    assert (run.found_at_fault, run.tainted, len(run.jobs)) == (set(), {gpu(1)}, 1)
+    assert "check the uplinks of block-0" in run.failures[gpu(1)][0].fix
+
+
 def test_oversubscription_is_measured_and_fences_nothing():
     world = World.of(16, 4, dip_chance=0, uplink_share=0.5)
     cluster = WorldCluster(world)

@@ -38,11 +38,8 @@ def by_part(fleet: Candidates, tries: Iterable[Try]) -> dict[Part, list[Try]]:
     for one in sorted(tries, key=lambda one: (one.job, one.slot)):
         names = [name for name in one.members if name in fleet.members]
         blocks = dict.fromkeys(filter(None, (fleet.members[name].block for name in names if several)))
-        parts = [
-            Part(Kind.FLEET),
-            *(Part(Kind.NODE, n) for n in names),
-            *(Part(Kind.LEAF, b) for b in blocks),
-        ]
+        parts = [Part(Kind.FLEET), *(Part(Kind.NODE, name) for name in names)]
+        parts += [Part(Kind.LEAF, block) for block in blocks]
         if one.crosses:
             parts += [Part(Kind.SPINE), *(Part(Kind.UPLINK, block) for block in blocks)]
         for part in parts:

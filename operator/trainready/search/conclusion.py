@@ -20,7 +20,7 @@ WITNESSES, SWEPT = 18, 0.9
 """With no block known, so many others must pass beside a node, and this share of idle nodes must be tried."""
 SAME_RATE, SLOW_ALIKE, CRASH_ALIKE = 0.05, 0.1, 0.6
 """Rates this close are alike. A switch takes three alike nodes, and this many more for each other bad one."""
-TOO_BRIEF = "too few tries"
+TOO_BRIEF, ONE_ROUTE = "too few tries", "it fails only across blocks, as it would on one slow route"
 
 
 class _Judge:
@@ -58,7 +58,10 @@ class _Judge:
         """A burst in a switch hits all that runs through it, so it cannot spare the group next door."""
         beside = list(filter(None, (self._beside(one, self.block(name)) for one in bad)))
         if block := self.block(name):
-            return "" if len(beside) >= SLOTS_BESIDE_A_PASS else f"too few good partners in {block}"
+            if len(beside) < SLOTS_BESIDE_A_PASS:
+                return f"too few good partners in {block}"
+            # Static routing can send just one node's traffic over a slow link to a spine.
+            return ONE_ROUTE if all(one.crosses for one in bad) else ""
         witnesses = {member for passes in beside for other in passes for member in other.members}
         others = len(self.fleet.members) - sum(part.kind is Kind.NODE for part in self.suspects)
         enough = len(witnesses) >= min(WITNESSES, 0.75 * others) and len(beside) >= SLOTS_BESIDE_A_PASS
@@ -70,15 +73,16 @@ class _Judge:
             if known or not chosen or self.best.by_chance(part) < log(LIKELY):
                 continue
             bad = tuple(dict.fromkeys(one for cause in chosen for one in cause.explains))
-            steady, rival = all(cause.steady for cause in chosen), self.best.without(part)
-            steady = steady or (part.kind is Kind.SPINE and _follows_the_groups(self.through[part], bad))
+            steady, rival, own = all(c.steady for c in chosen), self.best.without(part), self.through[part]
+            steady = steady or (part.kind is Kind.SPINE and _follows_the_groups(own, bad))
             brief = len({(one.job, one.slot) for one in bad}) < BAD_SLOTS
             if brief and not steady and part.kind not in (Kind.NODE, *PATHS):
                 continue
             doubt = self._why_not_the_node(part.name, bad) if part.kind is Kind.NODE else ""
             doubt = doubt or (TOO_BRIEF if brief else "too few idle partners" * (rival.cost < log(SURE)))
             nodes = self._nodes(part, bad, named=not doubt)
-            local = part.kind in (Kind.NODE, Kind.LEAF, Kind.UPLINK) and steady and bool(doubt)
+            cut_off = doubt == ONE_ROUTE and not any(t.good and t.crosses and t.is_ring for t in own)
+            local = part.kind in (Kind.NODE, Kind.LEAF, Kind.UPLINK) and (steady or cut_off) and bool(doubt)
             unfit = local and self.best.without(*self._parts_of(nodes[0])).cost >= log(LIKELY)
             rails = tuple(sorted({cause.rail for cause in chosen if cause.rail is not None}))
             rivals = tuple(dict.fromkeys(cause.part for cause in sorted(rival.added, key=lambda c: -c.cost)))
@@ -110,7 +114,8 @@ def _rate(tries: Sequence[Try]) -> float:
 def _with_unknown_switches(judge: _Judge, blames: list[Blame]) -> Iterator[tuple[Blame, bool]]:
     """Each blame, and whether it is final. Nodes of no known block that fail alike may share a switch."""
     rates = {b: _rate(b.tries) for b in blames if b.part.kind is Kind.NODE and not judge.block(b.part.name)}
-    yield from ((b, not b.doubt or b.part.kind is Kind.FLEET) for b in blames if b not in rates)
+    for b in (b for b in blames if b not in rates):
+        yield b, not b.doubt or b.part.kind is Kind.FLEET or (b.unfit and b.doubt == ONE_ROUTE)
     held = {one for blame in rates for one in blame.tries}
     stray = [one.figure for one in judge.tries if one.is_ring and not (one.good or one in held)]
     whole = len(judge.own) >= SWEPT * len(judge.fleet.members)

@@ -47,7 +47,6 @@ class Try:
     """In GB/s, or 0 if it crashed or hung."""
     floor: float
     crosses: bool = False
-    """It may have left a block."""
     rail: int | None = None
     lenient: bool = False
     """Its floor allows for oversubscribed uplinks, so a slow NIC may reach it too."""

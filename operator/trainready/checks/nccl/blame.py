@@ -135,7 +135,7 @@ def _located(trials: Trials, blame: Blame, name: str, found: NodeFinding, passed
     found = found.replace(unfit=unfit or None, isolated=beside_good or None)
     if _loops_badly(tries):
         return found
-    if not (found.ambiguous and trials.block(name) and all(one.crosses for one in tries)) or blame.rails:
+    if not (found.ambiguous and trials.block(name) and all(one.crosses for one in tries)):
         return found.replace(shows_in="Ring")
     others = {trials.block(member) for one in tries for member in one.members} - {trials.block(name)}
     uplinks = " and of ".join(filter(None, (trials.block(name), *(() if unfit else others))))
