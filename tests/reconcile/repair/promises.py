@@ -40,7 +40,8 @@ class RepairPromises:
             self.require(
                 "repair budget", len(self.in_repair() | {node.name}) <= limit, f"{node.name} is one more"
             )
-            tainted = node.taint(KEYS.unhealthy) in action.taints and OPT_OUT_LABEL not in node.labels
+            stays = any(taint["key"] == KEYS.unhealthy for taint in action.taints)  # Its value may change.
+            tainted = node.taint(KEYS.unhealthy) and stays and OPT_OUT_LABEL not in node.labels
             self.require("repair", tainted, f"{node.name} is not tainted")
         if action.repair and (node.repair is None or node.repair.action != action.repair.action):
             self.requested(check, node, action.repair)
