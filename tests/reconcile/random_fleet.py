@@ -119,7 +119,7 @@ class RandomFleet(RuleBasedStateMachine):
         for number in range(first, first + nodes):
             self.repair([gpu(number % NODES)])
             self.cluster.set_faults(*self.cluster.fleet["faults"], fault(reason, number % NODES))
-            self.a_run_is_requested({number % NODES}, 0.01)
+            self.a_run_is_requested({number % NODES}, 0.06)  # Some failures must last three minutes.
 
     # Other people and tools
 
