@@ -1,5 +1,6 @@
 """Hard faults on a busy fleet, seen by the real watcher and judged by `step`."""
 
+import weakref
 from datetime import timedelta
 
 import pytest
@@ -8,6 +9,7 @@ from tests.reconcile.fake_cluster import KEYS, gpu, settled, slow_link
 from tests.reconcile.fake_watchers import FakeWatchers
 from trainready.checks.watcher import OUTAGE_GRACE, Outage
 from trainready.probe.watch.watcher import COUNTER_SECONDS, JITTER
+from trainready.reconcile import watching
 from trainready.reconcile.watching import COUNTERS_WAIT, QUIET
 from trainready.sim.hardware.view.machine import SimulatedMachine
 
@@ -139,6 +141,20 @@ def test_a_link_has_time_to_come_up_after_a_pod_took_its_interface(seen_first, c
 
 def test_errors_wait_until_every_watcher_has_read_its_counters():
     assert timedelta(seconds=COUNTER_SECONDS * (1 + JITTER)) + QUIET < COUNTERS_WAIT
+
+
+def test_the_facts_of_a_fleet_are_never_all_unpacked_at_once(monkeypatch):
+    cluster, unpack, made, alive = settled(6), watching.unpack, [], []
+
+    def counting(*arguments):
+        made.append(weakref.ref(facts := unpack(*arguments)))
+        alive.append(sum(one() is not None for one in made))
+        return facts
+
+    monkeypatch.setattr(watching, "unpack", counting)
+    FakeWatchers(cluster)
+    cluster.wait(seconds=10)
+    assert len(made) >= 6 and max(alive) <= 2
 
 
 def test_a_fault_on_most_nodes_taints_none():

@@ -3,7 +3,7 @@
 A watcher only opens failures. The host probe, which reads more, confirms them and rules them out.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
@@ -102,8 +102,8 @@ def _assessed(pool: Pool, report: ReportStatus, facts: WatchFacts) -> Assessment
 
 
 def judge(
-    pool: Pool, seen: Mapping[str, WatchFacts], unwatched: Mapping[str, Outage]
+    pool: Pool, seen: Iterable[tuple[str, WatchFacts]], unwatched: Mapping[str, Outage]
 ) -> dict[str, Assessment]:
     """Each node's findings. A node without a watcher says nothing about its switch."""
-    found = {name: _assessed(pool, pool.cluster.reports[name], facts) for name, facts in seen.items()}
+    found = {name: _assessed(pool, pool.cluster.reports[name], facts) for name, facts in seen}
     return with_switch_faults(pool, found, silent=unwatched)

@@ -95,18 +95,20 @@ def _judge(
     result.judged |= ready
     sightings = resting | ready
     for pool in pools(spec, state):
-        names = (name for name in pool.names if name in sightings)
-        seen = {name: facts for name in names if (facts := unpack(WatchFacts, sightings[name].packed))}
-        blocks = set()
-        changes = sorted((sightings[name].read, name) for name in seen if sightings[name].changed)
+        names, blocks = [name for name in pool.names if name in sightings], set()
+        # Facts are unpacked one node at a time. After a rollout, those of a whole fleet would not fit.
+        seen = ((name, facts) for name in names if (facts := unpack(WatchFacts, sightings[name].packed)))
+        changes = sorted((sightings[name].read, name) for name in names if sightings[name].changed)
         last = {pool.topology.block(name): read for read, name in changes}
         for name, assessment in judge(pool, seen, state.watchers.outages).items():
-            at = _blames_at(sightings[name], seen[name], assessment, last.get(pool.topology.block(name)))
-            if name in ready and now < at:
+            matters = name in ready and (assessment.findings or state.reports[name].findings)
+            if not (matters and (facts := unpack(WatchFacts, ready[name].packed))):
+                continue
+            if now < (at := _blames_at(ready[name], facts, assessment, last.get(pool.topology.block(name)))):
                 del result.judged[name]
                 result.wake_at = min(result.wake_at, at)
-            elif name in ready:
-                report = _filed(spec, name, state.reports[name], seen[name], assessment, now)
+            else:
+                report = _filed(spec, name, state.reports[name], facts, assessment, now)
                 if report is not state.reports[name]:
                     result.reports[name] = report
                     blocks |= {found.block for found in assessment.findings if found.fails and found.block}
