@@ -19,7 +19,6 @@ from trainready.reconcile.actions import SaveReport
 HOUR, DAY = timedelta(hours=1), timedelta(days=1)
 MAX_AGE = DAY
 SAMPLE = timedelta(minutes=10)
-REPAIR = HOUR
 POD_START, HOST_PROBE_WINDOW, JOB_START, ONE_TRY = 10, 10, 30, 15
 """Seconds. They are assumed, and a test's image is on the node."""
 _TRY_ENDS = re.compile(r"^\[(\S+) (\d+)\] exit", re.MULTILINE)
@@ -66,7 +65,7 @@ class Fault:
 class Week:
     """A cluster that is full before the check is made, so that no node starts with a pass."""
 
-    def __init__(self, options, max_nodes="10%"):
+    def __init__(self, options, max_nodes):
         spec = {"reserve": {"maxNodes": max_nodes}, "hostProbe": {"interval": options.interval}}
         self.cluster = cluster = FullCluster(options.nodes, per_block=32, **spec)
         cluster.operator_is_dead = True
@@ -80,7 +79,7 @@ class Week:
         self.faults, self.wrong = [], set()
 
     def run(self, nics=0, seed=0):
-        """`nics` turn slow at random times, after the first day and before the last, and are repaired."""
+        """`nics` turn slow at random times, not on the first or last day. Each is repaired once tainted."""
         cluster, rng = self.cluster, Random(seed)
         samples = range(DAY // SAMPLE, (self.end - self.start - MAX_AGE) // SAMPLE)
         onsets = [self.start + SAMPLE * rng.choice(samples) for _ in range(nics)]
@@ -118,7 +117,6 @@ class Week:
         for fault in self.faults:
             if fault.tainted is None and fault.node in fenced:
                 fault.tainted = cluster.now
-            elif fault.tainted == cluster.now - REPAIR:
                 cluster.set_faults(*(one for one in cluster.fleet["faults"] if one["node"] != fault.node))
 
     def _share(self, node_time):
@@ -154,26 +152,22 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, default=256, help="a job has up to a quarter of them")
     parser.add_argument("--days", type=int, default=7)
-    parser.add_argument("--nics", type=int, default=100, help="how many turn slow")
+    parser.add_argument("--nics", type=int, nargs="+", default=[0, 100], help="how many turn slow in a run")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--backfill", type=int, default=3, help="decides how busy the cluster is")
     parser.add_argument("--failing", type=float, default=0.1, help="the share of jobs that fail")
     parser.add_argument("--interval", default="12h", help="spec.hostProbe.interval")
-    parser.add_argument(
-        "--max-nodes", nargs="+", default=["10%", "0%"], help="values of spec.reserve.maxNodes"
-    )
-    parser.add_argument("--only", choices=["cost", "nics"])
+    parser.add_argument("--max-nodes", default="10%", help="spec.reserve.maxNodes, as a share")
     options = parser.parse_args()
-    if options.only != "nics":
+    for nics in options.nics:
+        week = Week(options, options.max_nodes).run(nics, options.seed)
         print(
-            "| `maxNodes` | Busy | With a pass (least) | Lost by jobs | Held | A turn (longest) | Most held |"
+            "| Slow NICs | Busy | With a pass (least) | Lost by jobs | Held | A turn (longest) | Most held |"
         )
-        for share in options.max_nodes:
-            print(Week(options, share).run().row(share), flush=True)
-    if options.only != "cost":
-        print("| `maxNodes` | Tainted within `maxAge` | Median | Wrong taints |")
-        for share in options.max_nodes:
-            print(Week(options, share).run(options.nics, options.seed).detection(share), flush=True)
+        print(week.row(nics), flush=True)
+        if nics:
+            print("| Slow NICs | Tainted within `maxAge` | Median | Wrong taints |")
+            print(week.detection(nics), flush=True)
 
 
 if __name__ == "__main__":
