@@ -145,7 +145,8 @@ class Week:
             if waits[len(waits) // 2] < self.end - self.start
             else "never"
         )
-        return f"| {name} | {sum(wait <= MAX_AGE for wait in waits)} of {len(waits)} | {middle} | {len(self.wrong)} |"
+        in_time = sum(wait <= MAX_AGE for wait in waits)
+        return f"| {name} | {in_time} of {len(waits)} | {middle} | {len(self.wrong)} |"
 
 
 def main() -> None:
@@ -161,9 +162,7 @@ def main() -> None:
     options = parser.parse_args()
     for nics in options.nics:
         week = Week(options, options.max_nodes).run(nics, options.seed)
-        print(
-            "| Slow NICs | Busy | With a pass (least) | Lost by jobs | Held | A turn (longest) | Most held |"
-        )
+        print("| Slow NICs | Busy | With a pass (least) | Lost | Held | A turn (longest) | Most held |")
         print(week.row(nics), flush=True)
         if nics:
             print("| Slow NICs | Tainted within `maxAge` | Median | Wrong taints |")

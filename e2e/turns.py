@@ -49,7 +49,7 @@ def node_of(sim, job):
 
 
 def runs(sim, job, nodes):
-    """Whether all of the job's pods run. A kubelet refuses one for which the scheduler has counted wrongly."""
+    """Whether all of the job's pods run. A kubelet refuses one whose GPUs are taken."""
     phases = [pod["status"]["phase"] for pod in pods_of(sim, job)]
     assert "Failed" not in phases, f"a pod of {job} was refused"
     return phases.count("Running") == nodes

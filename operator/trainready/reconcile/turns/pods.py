@@ -136,7 +136,7 @@ def nudge(operator: OperatorSettings, pod: TurnPod) -> Json:
     """A pod without GPUs for the node that `pod` was nominated for, to be deleted at once.
 
     The scheduler tries a waiting pod again when a bound pod goes, and may not when a nominated one does. To
-    bind `pod` itself would not do: for a moment it would count for nothing, and a job's pod could get its GPUs.
+    bind `pod` itself would not do: the scheduler briefly loses count of it, and gives its GPUs away.
     """
     body = manifest(operator, replace(pod, role=Role.TIMER, priority=None), timedelta())
     body["metadata"]["name"] = f"nudge-{pod.name}"
