@@ -14,17 +14,22 @@ from trainready.checks.registry import TESTS, task_of
 from trainready.checks.task import Task
 from trainready.controller.metrics import CheckSnapshot, Snapshot
 
-SHARED = {"base", "cluster", "pool", "registry", "source", "task", "task_status"}
+SHARED = {"base", "cluster", "pool", "registry", "source", "task", "task_status"} | {
+    "cables",
+    "pods",
+    "watcher",
+}
+MEMBERS = "|".join(stage.name for stage in TESTS)
 DEFAULT_TESTS = ("HostProbe", "PodProbe", "Trials", "Counters")
 
 
 def test_the_reconciler_names_no_test():
-    """The migration is exempt: it reads what one release stored, which had exactly five tests."""
+    """The migration is exempt, as it reads one release's tests. The watcher and history are not tests."""
     files = [path for path in Path(reconcile.__file__).parent.rglob("*.py") if path.name != "migration.py"]
     assert files
     for path in files:
         source = path.read_text()
-        assert not re.findall(rf"\bStage[.(\[]|[\"']({'|'.join(TESTS)})[\"']", source), path
+        assert not re.findall(rf"\bStage([(\[]|\.({MEMBERS}))|[\"']({'|'.join(TESTS)})[\"']", source), path
         assert set(re.findall(r"trainready\.checks(?:\.| import )(\w+)", source)) <= SHARED, path
 
 

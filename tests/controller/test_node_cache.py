@@ -14,7 +14,8 @@ FROM_TEMPLATE = {"resourceClaims": [{"name": "nic", "resourceClaimTemplateName":
 
 
 def metadata(name, **more):
-    return {"name": name, "namespace": "team", "resourceVersion": str(next(VERSIONS))} | more
+    written = {"resourceVersion": str(next(VERSIONS)), "creationTimestamp": "2027-03-01T00:00:00Z"}
+    return {"name": name, "namespace": "team"} | written | more
 
 
 def pod(name="job", spec=(), status=(), **more):

@@ -258,7 +258,7 @@ def test_an_overrule_ends_with_its_failure():
 
 def test_a_result_that_arrives_outside_a_run_is_acted_on():
     cluster = settled(4)
-    origin = Origin(NODE, Stage("Watcher"), cluster.now, cluster.now, boot_id="0")
+    origin = Origin(NODE, Stage("Sensor"), cluster.now, cluster.now, boot_id="0")
     down = Assessment((finding(Reason.LINK_DOWN, "mlx5_0 is DOWN", device="mlx5_0"),))
     cluster.reports[NODE] = record(cluster.spec, cluster.reports[NODE], origin, down)
     runs = cluster.status.runs

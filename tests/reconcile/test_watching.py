@@ -8,6 +8,7 @@ import pytest
 from tests.reconcile.fake_cluster import KEYS, gpu, settled, slow_link
 from tests.reconcile.fake_watchers import FakeWatchers
 from trainready.checks.watcher import OUTAGE_GRACE, Outage
+from trainready.controller.metrics import CheckSnapshot, Snapshot
 from trainready.probe.watch.watcher import COUNTER_SECONDS, JITTER
 from trainready.reconcile import watching
 from trainready.reconcile.watching import COUNTERS_WAIT, QUIET
@@ -281,3 +282,18 @@ def test_a_watcher_that_fails_is_a_warning_and_the_verdict_stands():
     cluster.stir()
     assert found(cluster.wait(seconds=0)) == [("WatcherDown", "Warning")]
     assert (cluster.verdicts[NODE], cluster.ready[0]) == ("Healthy", "True")
+
+
+def test_the_time_to_detect_is_exported_only_for_the_failure_that_the_watcher_found():
+    cluster, watchers = busy()
+
+    def exported():
+        check = CheckSnapshot("check", cluster.spec, cluster.status, cluster.reports)
+        lines = Snapshot(cluster.now, True, checks=[check]).exposition().decode().splitlines()
+        return [line.split()[-1] for line in lines if line.startswith("trainready_node_detection_seconds")]
+
+    watchers.see(fault("link-down"))
+    assert exported() == ["3.0"]
+    watchers.see().set_busy()
+    cluster.wait(minutes=5).set_faults(fault("gpu-throttled"))
+    assert (list(cluster.run_again().taints()), exported()) == ([NODE], [])

@@ -12,7 +12,7 @@ from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from trainready.api.report import ReportStatus, Verdict
+from trainready.api.report import NodeState, ReportStatus, Verdict
 from trainready.api.spec import CheckSpec
 from trainready.api.status import CheckStatus, Stage
 from trainready.api.units import gigabytes, seconds
@@ -157,10 +157,17 @@ def _check_samples(check: CheckSnapshot, now: datetime) -> Iterator[_Sample]:
         yield "findings", (*name, *(part.value for part in kind)), count
 
 
+def _detection_seconds(report: ReportStatus) -> int | None:
+    """The watcher's delay, while the node has the failure that it found."""
+    seen, life = report.result(Stage.WATCHER), report.life
+    found_it = seen and life.state is NodeState.FAILED and life.since and seen.time >= life.since
+    return report.watch.detection_seconds if found_it and report.watch else None
+
+
 def _node_samples(check: str, node: str, report: ReportStatus) -> Iterator[_Sample]:
     yield "node_verdict", (check, node, report.verdict.value), 1
-    if report.life.cause and report.watch and report.watch.detection_seconds is not None:
-        yield "node_detection_seconds", (check, node), report.watch.detection_seconds
+    if (delay := _detection_seconds(report)) is not None:
+        yield "node_detection_seconds", (check, node), delay
     kinds = dict.fromkeys((f.reason, f.severity) for f in report.findings if f.severity is not Severity.INFO)
     for reason, severity in list(kinds)[:MAX_FINDINGS_PER_NODE]:
         yield "node_finding", (check, node, reason.value, severity.value), 1

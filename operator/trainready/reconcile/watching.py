@@ -10,6 +10,7 @@ from trainready.api.status import Stage
 from trainready.checks.cables import with_cables
 from trainready.checks.cluster import Reports
 from trainready.checks.pool import pools
+from trainready.checks.registry import FIRST
 from trainready.checks.watcher import LINK_FAULTS, OUTAGE_GRACE, Sighting, judge, with_its_log
 from trainready.facts.node import BOOT_GRACE, Node
 from trainready.facts.packed import unpack
@@ -54,7 +55,7 @@ def _blames_at(
 
 def _is_probed(node: Node, report: ReportStatus | None) -> bool:
     """Whether a host probe has described the node as it has booted now."""
-    result = report.measurement(Stage.HOST_PROBE) if report and report.node_uid == node.uid else None
+    result = report.measurement(FIRST.name) if report and report.node_uid == node.uid else None
     return result is not None and result.boot_id == node.boot_id
 
 
