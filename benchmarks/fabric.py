@@ -16,7 +16,7 @@ from tests.topology.fleets import cluster
 from trainready.api.report import ReportStatus
 from trainready.api.storage import status_json
 from trainready.facts.cables import Cables
-from trainready.reconcile.health.review import review
+from trainready.reconcile.fleet.review import review
 from trainready.topology.leaves import cables_of, storing
 
 PER_BLOCK = 16

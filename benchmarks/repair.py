@@ -16,7 +16,7 @@ from random import Random
 from tests.reconcile.fake_cluster import START, gpu, settled
 from trainready.api.machine import MAX_EVENTS, MAX_MACHINES, Happening, MachineHistory, history_object
 from trainready.findings import Reason
-from trainready.reconcile.health.sync import sync_status
+from trainready.reconcile.fleet.sync import sync_status
 from trainready.reconcile.repair.recurring import why_recurring
 
 FAILURES_A_DAY = 6.5 / 1000

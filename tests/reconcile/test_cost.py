@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 
 from tests.reconcile.fake_cluster import FakeCluster, gpu, settled, slow_link
-from trainready.reconcile.health import sync
+from trainready.reconcile.fleet import sync
 from trainready.reconcile.run import start
 
 

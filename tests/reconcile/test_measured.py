@@ -11,7 +11,7 @@ from trainready.api.status import Stage
 from trainready.checks.cluster import Inventory
 from trainready.checks.nccl import results as nccl_results
 from trainready.facts.node import UPGRADE_LABEL
-from trainready.reconcile.health import sync
+from trainready.reconcile.fleet import sync
 
 NODE = gpu(1)
 NOT_TESTED = ("Unknown", "NotTested")

@@ -14,7 +14,7 @@ from trainready.api.status import CheckStatus, Run
 from trainready.cli.run_request import OnProgress, Requester, RunResult
 from trainready.findings import Finding, RepairAction, Scope, Severity, fix_of
 from trainready.kube import Client
-from trainready.reconcile.health.conditions import NOT_TESTED
+from trainready.reconcile.fleet.conditions import NOT_TESTED
 from trainready.reconcile.run.requests import Ticket
 from trainready.rules.common import counted
 from trainready.views.ages import last_pass

@@ -15,7 +15,7 @@ from trainready.facts.node import Node
 from trainready.kube import ApiError, Client
 from trainready.kube.client import ignoring
 from trainready.kube.kinds import CHECKS, LEASES
-from trainready.reconcile.health.conditions import INVALID_SPEC
+from trainready.reconcile.fleet.conditions import INVALID_SPEC
 from trainready.reconcile.run.requests import Ticket, outcome, ticket_for
 from trainready.views.check import CheckView, NoAnswer
 from trainready.views.reading import check_of, node_body, read_node, read_report

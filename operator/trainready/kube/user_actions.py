@@ -16,8 +16,13 @@ from trainready.kube.kinds import CHECKS, NODES
 from trainready.kube.node_patch import apply_node_patch
 from trainready.reconcile.actions import Event, NodePatch
 from trainready.reconcile.remediation.quarantine import our_taint_keys
+from trainready.reconcile.remediation.repair_marks import (
+    condition_changes,
+    in_repair,
+    label_changes,
+    with_request,
+)
 from trainready.reconcile.remediation.startup_taint import NEVER_VERIFIED_LABEL, restored
-from trainready.reconcile.repair.marks import condition_changes, in_repair, label_changes, with_request
 
 T = TypeVar("T")
 

@@ -12,11 +12,11 @@ from trainready.checks.cluster import Reports
 from trainready.checks.pool import pools
 from trainready.checks.registry import RELEASING, TESTS, following
 from trainready.reconcile.actions import Action, Decision, Delete, DeleteReport, DropSightings, TakeInventory
-from trainready.reconcile.health.conditions import error_status, invalid_status
+from trainready.reconcile.fleet.conditions import error_status, invalid_status
+from trainready.reconcile.fleet.review import rests_on_workloads
+from trainready.reconcile.fleet.sync import save_reports, save_status, sync_status
 from trainready.reconcile.health.edits import rejudged
 from trainready.reconcile.health.results import Origin, filed, record_attempt
-from trainready.reconcile.health.review import rests_on_workloads
-from trainready.reconcile.health.sync import save_reports, save_status, sync_status
 from trainready.reconcile.migration import migrated, migrated_status
 from trainready.reconcile.remediation.quarantine import holds_on
 from trainready.reconcile.remediation.taints import hands_off_patch, parting_patch, upkeep_patches

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 
 from trainready.api.spec import CheckSpec
 from trainready.api.status import CheckStatus, Condition
-from trainready.reconcile.health.conditions import NOT_TESTED, OPERATOR_ERROR
+from trainready.reconcile.fleet.conditions import NOT_TESTED, OPERATOR_ERROR
 from trainready.reconcile.remediation.taints import BUDGET_EXCEEDED
 from trainready.views.words import span
 

@@ -1,1 +1,1 @@
-"""From a node's results to its verdict, and from all verdicts to the check's status."""
+"""From a node's results to its verdict."""

@@ -24,8 +24,8 @@ from trainready.reconcile.remediation.quarantine import (
     holds_without,
     is_tainted,
 )
+from trainready.reconcile.remediation.repair_marks import upheld, with_request
 from trainready.reconcile.remediation.startup_taint import NEVER_VERIFIED_LABEL, Taints, exchanged
-from trainready.reconcile.repair.marks import upheld, with_request
 from trainready.reconcile.state import State
 
 RELEASED = ("True", "Released")

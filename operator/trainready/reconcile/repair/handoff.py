@@ -18,10 +18,10 @@ from trainready.facts.node import Node
 from trainready.findings import Reason, RepairAction, one_line
 from trainready.reconcile.remediation.budget import RemediationPlan
 from trainready.reconcile.remediation.quarantine import MAX_MESSAGE_BYTES, Holds, hands_off
+from trainready.reconcile.remediation.repair_marks import in_repair, labelled, upheld
 from trainready.reconcile.repair.confirming import is_confirmed, is_current, is_only_held, lasted_at
 from trainready.reconcile.repair.ladder import next_repair, replaceable_at
 from trainready.reconcile.repair.machines import Machines
-from trainready.reconcile.repair.marks import in_repair, labelled, upheld
 from trainready.reconcile.repair.witnesses import Witnesses
 from trainready.reconcile.schedule import NEVER
 from trainready.reconcile.state import State

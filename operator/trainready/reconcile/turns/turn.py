@@ -14,8 +14,8 @@ from trainready.api.spec import CheckSpec
 from trainready.checks.registry import source_of
 from trainready.checks.task_status import STUCK_SECONDS, Live
 from trainready.reconcile.actions import Action, BindTest, Decision, Delete, DeleteTurnPod, PlaceTurnPod
+from trainready.reconcile.fleet.sync import save_reports
 from trainready.reconcile.health.lifecycle import owe_test
-from trainready.reconcile.health.sync import save_reports
 from trainready.reconcile.schedule import AT_ONCE, NEVER
 from trainready.reconcile.state import State
 from trainready.reconcile.turn_view import Role, TurnPod

@@ -19,7 +19,7 @@ from trainready.checks.template import TemplateError
 from trainready.facts.node import Node, node_of
 from trainready.kube import ApiError, Client
 from trainready.kube.kinds import PODS
-from trainready.reconcile.health.review import LEAVING_GRACE
+from trainready.reconcile.fleet.review import LEAVING_GRACE
 from trainready.topology.domains import Domain
 from trainready.views.check import CheckView, NoAnswer, caveats
 from trainready.views.collector import LIKE_NODES

@@ -13,8 +13,8 @@ from trainready.api.units import share_of
 from trainready.checks.cluster import HealthCheck, Reports
 from trainready.checks.registry import RELEASING, config_hashes
 from trainready.findings import Area, Finding, Reason, Scope, finding, one_line
-from trainready.reconcile.health.review import Review
-from trainready.reconcile.health.summary import Answer, area_answers, group_findings, where, worst_findings
+from trainready.reconcile.fleet.review import Review
+from trainready.reconcile.fleet.summary import Answer, area_answers, group_findings, where, worst_findings
 from trainready.reconcile.health.verdict import expired_at
 from trainready.reconcile.remediation.budget import RemediationPlan
 from trainready.reconcile.remediation.taints import BUDGET_EXCEEDED

@@ -7,8 +7,8 @@ from trainready.api.status import CheckStatus
 from trainready.api.storage import fitted
 from trainready.checks.cluster import Reports
 from trainready.reconcile.actions import Decision, DeleteReport, Event, SaveReport, SaveStatus
-from trainready.reconcile.health.conditions import status_of
-from trainready.reconcile.health.review import review
+from trainready.reconcile.fleet.conditions import status_of
+from trainready.reconcile.fleet.review import review
 from trainready.reconcile.remediation.budget import remediate
 from trainready.reconcile.remediation.taints import node_patches
 from trainready.reconcile.repair.handoff import plan_repairs
