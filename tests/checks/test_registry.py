@@ -58,7 +58,8 @@ def metric(cluster, name):
 
 
 def test_finding_a_fault_is_a_success_and_each_round_adds_to_the_duration():
-    cluster = settled(4, [slow_nic(1)])
+    # Two nodes of two blocks cannot tell a NIC from a switch, so this takes a second round.
+    cluster = settled(4, [slow_nic(1)], per_block=2, nccl={"groupSize": 2})
     assert cluster.taints() == {gpu(1): "BusBandwidthLow"}
     assert metric(cluster, "test_success").items() >= dict.fromkeys(DEFAULT_TESTS, 1).items()
 

@@ -184,6 +184,13 @@ def test_a_fleet_that_hovers_at_the_floor_gets_nobody_blamed(labels):
         assert not outcome.found_at_fault and not outcome.impaired, seed
 
 
+@pytest.mark.parametrize("factor", [0.775, 0.785, 0.795])
+def test_a_fleet_that_reaches_its_floor_on_a_few_lucky_tries_has_a_shared_fault(factor):
+    for seed in seeds(2):
+        outcome = Search(World.of(64, 16, seed=seed, everywhere=Fault(factor)), floor=HARDWARE_FLOOR).run()
+        assert {part[0] for part in outcome.parts} == {Kind.FLEET} and outcome.rounds == 1, seed
+
+
 @pytest.mark.exhaustive
 @labelled_or_not
 @pytest.mark.parametrize("blocks", [1, 6], ids=["one block", "everywhere"])

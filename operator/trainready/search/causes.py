@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
-from math import comb, log, prod
+from math import comb, inf, log, prod
 from statistics import median
 
 from trainready.search.model import PATHS, Candidates, Kind, Part, Try
@@ -111,13 +111,15 @@ def _dip(tries: Sequence[Try]) -> Cause:
 def causes(fleet: Candidates, through: dict[Part, list[Try]]) -> Iterator[Cause]:
     everything = through.get(Part(Kind.FLEET), [])
     yield from (_dip([one]) for one in _bad(everything))
-    if levels := [one.figure / one.floor for one in everything if one.good and one.is_ring and one.floor]:
-        least = NOISE * median(levels)
-        near = tuple(one for one in _bad(everything) if one.is_ring and one.figure > least * one.floor)
-        yield Cause(Part(Kind.DIP), -log(FAULTY[Kind.NODE]), near)
+    levels = {one: one.figure / one.floor for one in everything if one.is_ring and one.floor}
+    usual, typical = median([v for v in levels.values() if v >= 1] or [inf]), median(levels.values() or [0])
+    least = NOISE * (typical if typical > NOISE * usual else usual)
+    noise = dict.fromkeys(one for one, level in levels.items() if least < level < 1)
+    most = len(noise) * 2 > len(levels)
+    yield Cause(Part(Kind.FLEET if most else Kind.DIP), -log(FAULTY[Kind.NODE]), tuple(noise), steady=True)
     for part, tries in through.items():
-        if _bad(tries):
-            yield from _faults(fleet, part, tries)
+        if _bad(telling := [one for one in tries if one not in noise]):
+            yield from _faults(fleet, part, telling)
         runs = groupby(tries, key=lambda one: (one.job, 0 < one.figure < one.floor))
         for burst in (list(run) for (_, slow), run in runs if slow and part.kind is Kind.NODE):
             pieces = [list(piece) for _, piece in groupby(burst, key=lambda one: one.rail is None)]

@@ -82,16 +82,14 @@ class Blame:
     part: Part
     nodes: tuple[str, ...]
     tries: tuple[Try, ...]
-    """The bad tries that it explains."""
     steady: bool
     rails: tuple[int, ...]
     odds: float
     """How much likelier the tries are with this part at fault than with `rivals`, the next best."""
     rivals: tuple[Part, ...]
     doubt: str = ""
-    """Why the part is not named, if it is not."""
     unfit: bool = False
-    """Whatever the cause is, it lies in these nodes or their own switches."""
+    """Why the part is not named, and whether the cause surely lies in its nodes or their own switches."""
 
     @property
     def uneven(self) -> bool:

@@ -112,7 +112,9 @@ class _Round:
 def plan(fleet: Candidates, tries: Iterable[Try], round: int, taken: Collection[str] = ()) -> list[Ring]:
     """The rings that this round lacks, having used `taken`. Only the tries of earlier rounds count."""
     rng, size = random.Random(f"{fleet.seed}/{round}"), fleet.retest_size
-    usable = sorted(n for n, member in fleet.members.items() if member.available and not member.faulty)
+    usable = sorted(
+        n for n, one in fleet.members.items() if one.available and (one.unsettled or not one.faulty)
+    )
     usable = [name for name in rng.sample(usable, len(usable)) if name not in taken and round <= MAX_ROUNDS]
     state, groups = _Round(fleet, [one for one in tries if one.round < round], usable), []
     controls = state.controls(size, started=bool(taken))

@@ -159,8 +159,8 @@ def test_the_real_launcher_finds_a_slow_rail_and_its_job_is_collected(cluster: C
     steps = [
         *(f"alone/{i} each all_reduce_perf 8G-8G 0 1 1 gpu-000{i % 2}" for i in range(24)),
         RING,
-        f"rail slow all_reduce_perf 1G-1G 0 1 1 {places}",
-        f"write slow ib_write_bw 1048576 0 1 1 {places}",
+        f"rail always all_reduce_perf 1G-1G 0 1 1 {places}",
+        f"write always ib_write_bw 1048576 0 1 1 {places}",
     ]
     cluster.create(MPI_JOBS, mpi_job("pair", ["gpu-0000", "gpu-0001"], steps))
     log = cluster.launcher_log("pair")

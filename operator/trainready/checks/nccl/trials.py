@@ -160,8 +160,7 @@ class Trials(PoolRun):
         slow = [
             not tally(rail.tries, floor)[0] for trial in trials[-1:] for rail in trial.rails if rail.tries
         ]
-        open_inside = self.slow_inside_once(name) or bool(inside and not any(inside) and not own.findings)
-        return open_inside or 1 < sum(slow) < len(slow)
+        return bool(inside and not any(inside) and not own.findings) or 1 < sum(slow) < len(slow)
 
     def _member(self, name: str) -> search.Member:
         report, subject = self.cluster.reports.get(name), name in self.subjects
@@ -179,7 +178,6 @@ class Trials(PoolRun):
             and found.scope is not Scope.CONFIG
             and found.run != self.run.id
         ]
-        once = bool(own) and self.slow_inside_once(name)
         return search.Member(
             self.block(name),
             subject=subject,
@@ -187,8 +185,8 @@ class Trials(PoolRun):
             and name not in self.probe_only
             and self.cluster.idle(name, self.now)
             and not self.obstacle(name),
-            faulty=len(own) > once,
-            unsettled=self._unsettled(name),
+            faulty=bool(own),
+            unsettled=self.slow_inside_once(name) if own else self._unsettled(name),
             doubted=any(not f.shared and f.reason is not Reason.NODE_BANDWIDTH_LOW for f in earlier),
             must_cross=any(
                 f.shows_in == "RingAcrossBlocks" or f.reason is Reason.UPLINK_SLOW for f in earlier
