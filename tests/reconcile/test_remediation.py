@@ -5,7 +5,10 @@ from dataclasses import replace
 import pytest
 
 from tests.reconcile.fake_cluster import KEYS, PASSED, FakeCluster, gpu, settled, slow_link, slow_nic
+from trainready.api.holds import Hold
 from trainready.api.status import Stage
+from trainready.findings import Reason
+from trainready.reconcile.remediation.quarantine import handed_over
 
 FOREIGN = {"key": "example.com/maintenance", "effect": "NoSchedule"}
 
@@ -147,12 +150,20 @@ def test_a_retained_taint_outlives_its_check_until_a_new_one_sees_the_node_pass(
     assert successor.wait(minutes=1).taints() == {}
 
 
-def test_a_replaced_node_does_not_inherit_the_report_of_its_name():
-    cluster = settled(4, [slow_link(1)]).wait(hours=3)
+@pytest.mark.parametrize(
+    ("replacements", "tainted"),
+    [pytest.param(0, {gpu(1): "BusBandwidthLow"}, id="the same machine"), pytest.param(1, {}, id="another")],
+)
+def test_a_new_node_inherits_the_failure_of_its_machine_and_not_of_its_name(replacements, tainted):
+    cluster = settled(4, [slow_nic(1)])
     cluster.set_faults()
+    cluster.override(gpu(1), replacements=replacements)
     cluster.join(1)
-    assert cluster.wait(seconds=1).verdicts[gpu(1)] == "Unknown" and cluster.taints() == {}
-    assert cluster.wait(seconds=30).verdicts[gpu(1)] == "Healthy"
+    cluster.set_busy(gpu(1))
+    assert cluster.wait(seconds=30).taints() == tainted
+    assert cluster.verdicts[gpu(1)] == ("Unhealthy" if tainted else "Untested")
+    cluster.set_busy()
+    assert cluster.wait(minutes=2).verdicts[gpu(1)] == "Healthy" and not cluster.taints()
 
 
 def test_a_task_that_someone_deletes_is_run_again():
@@ -161,3 +172,9 @@ def test_a_task_that_someone_deletes_is_run_again():
         cluster.until(lambda stage=stage: any(live.task.stage is stage for live in cluster.live.values()))
         cluster.live = {name: replace(live, gone=True) for name, live in cluster.live.items()}
     assert cluster.wait(seconds=0).status.nodes.healthy == 3 and not cluster.status.findings
+
+
+def test_a_taint_keeps_its_value_when_another_check_takes_it_over():
+    named = Hold(check="old", kind="impaired", reason="BusBandwidthLow", taint="BusBandwidthLow")
+    holds = {"old": named, "new": named.replace(check="new", reason=Reason.RAIL_SLOW)}
+    assert handed_over(holds, "old", "new")["new"].reason == "BusBandwidthLow"

@@ -77,10 +77,15 @@ def our_taint_keys(node: Node, keys: names.TaintKeys, now: datetime) -> set[str]
     return {keys.of(hold.kind) for hold in holds_on(node, keys, now).values() if hold.taint}
 
 
+def _precedence(hold: Hold) -> tuple[bool, ...]:
+    """The stricter hold first, and then the one that the taint names, so that its value stays."""
+    return not hold.active, hold.kind != "unhealthy", hold.reason != hold.taint
+
+
 def handed_over(holds: Holds, previous: str, successor: str) -> Holds:
     """The holds once `successor` has taken over that of `previous`. Of two, the stricter one stays."""
     theirs, own = holds[previous], holds.get(successor)
-    both = sorted(filter(None, (own, theirs)), key=lambda hold: (not hold.active, hold.kind != "unhealthy"))
+    both = sorted(filter(None, (own, theirs)), key=_precedence)
     findings = brief(found for hold in both for found in hold.findings)
     others = {check: hold for check, hold in holds.items() if check != previous}
     return others | {successor: both[0].replace(check=successor, findings=findings, inherited_from=previous)}
