@@ -290,6 +290,7 @@ spec:
                         so does not count.
                       type: boolean
                     ofHardware:
-                      description: A test has confirmed the failure, and it is not one of a setting or of software.
+                      description: A test has confirmed the failure, and it is not one of a cable, a setting or
+                        software.
                       type: boolean
         type: object

@@ -51,7 +51,7 @@ class MachineEvent(Model):
     cordoned: bool = False
     """The failure began on a cordoned node, where someone may have been at work, and so does not count."""
     of_hardware: bool = False
-    """A test has confirmed the failure, and it is not one of a setting or of software."""
+    """A test has confirmed the failure, and it is not one of a cable, a setting or software."""
 
 
 class Outage(Model):

@@ -1,9 +1,10 @@
 """What the tests of repair do to a FakeCluster, and read from it."""
 
-from tests.reconcile.fake_cluster import gpu, settled, slow_link
+from tests.reconcile.fake_cluster import gpu, settled
 
 REBOOT, REPLACE = "TrainingRebootNeeded", "TrainingReplacementNeeded"
 BAD = gpu(1)
+NARROW = {"kind": "pcie-narrow", "node": BAD, "rail": 2}
 QUIET = {"hostProbe": {"interval": "240h"}, "maxAge": "2400h"}
 
 
@@ -36,9 +37,9 @@ def mended(cluster, name=BAD, **override):
     return cluster.wait(seconds=5)
 
 
-def flaps(cluster, times, days=1.1):
+def flaps(cluster, times, days=1.1, fault=NARROW):
     for _ in range(times):
-        breaks(cluster.wait(days=days), slow_link(1))
+        breaks(cluster.wait(days=days), fault)
         cluster.set_faults()
         cluster.run_again(BAD).wait(seconds=5)
     return cluster

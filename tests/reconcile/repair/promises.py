@@ -35,6 +35,8 @@ class RepairPromises:
         if not isinstance(action, actions.NodePatch):
             return
         node, limit = action.node, check.spec.repair.max_nodes
+        if (old := node.repair) and old.condition == REBOOT and old.boot_id != node.boot_id:
+            self.reboots.setdefault(node.name, {})[old.boot_id] = old.since
         turns_on = any(new and new[0] == "True" for new in action.repair_conditions.values())
         if turns_on or action.labels.get(LABEL):
             self.require(
@@ -58,9 +60,8 @@ class RepairPromises:
         }
         self.require("daily limit", len(today) <= check.spec.repair.max_nodes, f"{request.reason}: {today}")
         if request.condition == REBOOT:
-            boots = self.reboots.setdefault(name, {})
-            boots[node.boot_id] = now
-            self.require("reboot loop", sum(now - time < WEEK for time in boots.values()) <= 2, name)
+            earlier = self.reboots.get(name, {}).values()
+            self.require("reboot loop", sum(now - time < WEEK for time in earlier) < 2, name)
 
     def at_rest(self):
         for name in self.in_repair():

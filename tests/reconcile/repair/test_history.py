@@ -62,7 +62,7 @@ def test_no_pass_and_no_time_ends_it():
     cluster.now += timedelta(days=31)
     cluster.wait(minutes=1)
     (found,) = (found for found in cluster.reports[BAD].findings if found.fails)
-    assert found.message == "The machine has failed 3 times in 7 days: LinkSpeedLow (3)."
+    assert found.message == "The machine has failed 3 times in 7 days: PCIeDegraded (3)."
     assert cluster.taints() == {BAD: "RecurringFailures"} and cluster.verdicts[BAD] == "Unhealthy"
 
 

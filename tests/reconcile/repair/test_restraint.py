@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.reconcile.fake_cluster import gpu, slow_link
+from tests.reconcile.fake_cluster import gpu, slow_link, slow_nic
 from tests.reconcile.fake_watchers import FakeWatchers
 from tests.reconcile.repair.fleets import (
     BAD,
@@ -164,3 +164,24 @@ def test_a_host_that_comes_back_as_its_own_replacement_is_not_deleted_for_ever()
         cluster.wait(minutes=5)
     assert requests == [{BAD: (REPLACE, "Replace")}] * 2 + [{}]
     assert state_of(cluster) == "NotReplaced" and BAD in cluster.taints()
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("fault", [slow_link(1), slow_nic(1)], ids=["a slow link", "a slow test"])
+def test_a_machine_whose_cable_may_be_what_keeps_failing_is_held_and_not_replaced(fault):
+    cluster = flaps(fleet(**QUIET), 3, fault=fault)
+    (found,) = (found for found in cluster.reports[BAD].findings if found.fails)
+    assert (found.reason, found.action) == ("RecurringFailures", "Inspect")
+    assert cluster.taints() == {BAD: "RecurringFailures"} and not asked(cluster)
+
+
+@pytest.mark.exhaustive
+def test_a_request_that_ended_without_a_reboot_does_not_bring_a_replacement_nearer():
+    needs_reset = {"kind": "recovery-action", "node": BAD, "action": 1}
+    cluster = fleet(severity={"RecurringFailures": "Ignore"}, **QUIET)
+    for action in ("ResetGPU", "Reboot", "Reboot"):
+        assert asked(breaks(cluster, needs_reset)) == {BAD: (REBOOT, action)}
+        cluster.set_faults()
+        assert not cluster.run_again(BAD).wait(minutes=1).taints()
+        cluster.reboot(BAD)  # As for a new kernel.
+        cluster.wait(days=1.1)

@@ -5,11 +5,13 @@ from datetime import datetime, timedelta
 from trainready.api.report import NodeFinding, ReportStatus
 from trainready.api.status import Stage
 from trainready.facts.node import Node
-from trainready.findings import REASONS, Reason, RepairAction
+from trainready.findings import Reason, RepairAction
 
 MUST_LAST = timedelta(minutes=3)
 # A reload of the NIC's driver, its reset of a card, and a restart of Fabric Manager each end by themselves.
 _MAY_PASS = (Reason.NIC_MISSING, Reason.NIC_HARDWARE_ERROR, Reason.NVLINK_DOWN)
+# Of the failures that call for a person, these lie inside the machine. The others may be a cable's.
+_INSIDE = (Reason.GPU_THROTTLED, Reason.NVSWITCH_ERRORS, Reason.NODE_BANDWIDTH_LOW, Reason.PCIE_DEGRADED)
 
 
 def is_current(node: Node, report: ReportStatus, found: NodeFinding) -> bool:
@@ -41,7 +43,7 @@ def is_confirmed(node: Node, report: ReportStatus, found: NodeFinding) -> bool:
 
 
 def is_of_hardware(found: NodeFinding) -> bool:
-    """Whether another machine would end it: it is no setting, and its rule has not spared the machine."""
+    """Whether another machine would end it: it is no setting or cable, and no rule spared the machine."""
     if found.action is RepairAction.INSPECT:
-        return found.reason in REASONS and REASONS[found.reason].on_node is RepairAction.INSPECT
+        return found.reason in _INSIDE
     return found.action is not None and found.action.takes_the_machine

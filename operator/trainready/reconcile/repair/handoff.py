@@ -209,7 +209,7 @@ class _Planner:
             return self._retesting(report)
         if request and (self._is_moot(node, request) or is_only_held(report, cause)):
             request = None
-        action = next_repair(cause, history, request, node.boot_id, self.now)
+        action = next_repair(cause, history, request, self.now)
         # A repair system must see one request end before the next begins.
         retests = (node.repair and not request) or self._is_stale(node, history, cause)
         if request is None or action is not request.action:

@@ -21,26 +21,36 @@ def replaceable_at(history: MachineHistory, boot_id: str | None, now: datetime) 
     return times[-MAX_REPLACEMENTS] + WEEK if len(times) >= MAX_REPLACEMENTS else now
 
 
+def _reboots(history: MachineHistory, now: datetime) -> int:
+    """How often within a week the machine has rebooted after a request for that, or for a reset.
+
+    A request that was withdrawn, or that a reset answered, counts only if a reboot came before the next pass.
+    """
+    asked = history.counted(Happening.REQUESTED, now - WEEK)
+    count, awaited = 0, False
+    for event in history.events:
+        if event in asked and event.action is not RepairAction.REPLACE:
+            awaited = True
+        elif event.type in (Happening.REBOOTED, Happening.PASSED, Happening.FAILED):
+            count += awaited and event.type is Happening.REBOOTED
+            awaited = False
+    return count
+
+
 def next_repair(
-    cause: NodeFinding,
-    history: MachineHistory | None,
-    standing: RepairRequest | None,
-    boot_id: str | None,
-    now: datetime,
+    cause: NodeFinding, history: MachineHistory | None, standing: RepairRequest | None, now: datetime
 ) -> RepairAction:
     """The finding's action, or a stronger one if the machine has had that within a week.
 
-    Reboots count whatever they were for, since one bad part can show as several reasons in turn. They are
-    counted as the boots in which one was asked for, so none is missed while the operator is down.
+    Reboots count whatever they were for, since one bad part can show as several reasons in turn.
     """
-    asked = history.counted(Happening.REQUESTED, now - WEEK) if history else []
-    boots = {event.boot_id for event in asked if event.action is not RepairAction.REPLACE} - {boot_id}
+    reboots = _reboots(history, now) if history else 0
     least = RepairAction.RESET_GPU
-    if len(boots) >= MAX_REBOOTS:
+    if reboots >= MAX_REBOOTS:
         least = RepairAction.REPLACE
     elif standing:
         late = cause.seen is not None and cause.seen >= standing.since + RESET_WITHIN
         least = RepairAction.REBOOT if late and standing.action is least else standing.action
-    elif boots or (history and history.counted(Happening.RESET, now - WEEK)):
+    elif reboots or (history and history.counted(Happening.RESET, now - WEEK)):
         least = RepairAction.REBOOT
     return max(cause.action or least, least, key=LADDER.index)

@@ -15,8 +15,8 @@ from trainready.reconcile.repair.machines import WEEK
 # A sound machine fails about once in 150 days. benchmarks/repair.py gives the odds of its meeting a limit.
 LIMITS = ((3, WEEK), (5, KEPT_FOR))
 _FIND_THE_CAUSE = (
-    "Find the cause, which may be a setting or a driver, and then release the node. `trainready explain` "
-    "shows its failures."
+    "Find the cause, which may be a cable, a setting or a driver, and then release the node. "
+    "`trainready explain` shows its failures."
 )
 
 
