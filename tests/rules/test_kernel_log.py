@@ -147,6 +147,31 @@ def test_the_drivers_recovery_ends_a_firmware_fault(wraps):
         assert node.edit(firmware("fatal", recovered=True), logWraps=wraps).has("NICHardwareError") is False
 
 
+STALL = "ACCESS_REG(0x805) timeout. Will cause a leak of a command resource"
+MISSED = "device's health compromised - reached miss count"
+
+
+@pytest.mark.parametrize("profile", ["h100-ib", "h800-bond"])
+@pytest.mark.parametrize(
+    ("text", "ago", "faults", "fails"),
+    [
+        pytest.param(STALL, 700, [], False, id="an old timeout"),
+        pytest.param(MISSED, 700, [], False, id="an old missed heartbeat"),
+        pytest.param(STALL, 60, [], True, id="a recent timeout"),
+        pytest.param(STALL, 700, [firmware("timeout")], True, id="the firmware is still silent"),
+        pytest.param(MISSED, 700, [{"kind": "link-down", "rail": 2}], True, id="the port is down"),
+        pytest.param("Fatal error 5 detected", 700, [], True, id="a fatal error needs a recovery"),
+    ],
+)
+def test_a_stall_ends_once_the_nic_has_long_worked_again(profile, text, ago, faults, fails, monkeypatch):
+    node = Probed(profile=profile)
+    address = node.world.hosts["gpu-0000"].hardware.profile.rails[2].slot.address
+    record = f"4,9,{int((node.facts.uptime_seconds - ago) * 1e6)},-;mlx5_core {address}: {text}\n"
+    monkeypatch.setattr(SimulatedMachine, "kernel_log", lambda _: record.encode())
+    for _ in range(2):
+        assert node.edit(*faults).has("NICHardwareError") is fails
+
+
 def test_dead_firmware_explains_its_own_port_and_no_other():
     down = [{"kind": "link-down", "rail": rail} for rail in (2, 5)]
     found = Probed(firmware("fatal"), *down).found
@@ -161,7 +186,8 @@ def test_a_bond_member_counts_and_a_virtual_function_does_not(profile, function,
     node = Probed(profile=profile)
     card = node.world.hosts["gpu-0000"].hardware.profile.rails[2].slot.card
     text = f"mlx5_core {card}.{function}: DESTROY_EQ(0x302) timeout. Will cause a leak of a command resource"
-    monkeypatch.setattr(SimulatedMachine, "kernel_log", lambda _: f"4,9,900,-;{text}\n".encode())
+    record = f"4,9,{int(node.facts.uptime_seconds * 1e6)},-;{text}\n"
+    monkeypatch.setattr(SimulatedMachine, "kernel_log", lambda _: record.encode())
     assert node.edit().has("NICHardwareError") is counts
 
 

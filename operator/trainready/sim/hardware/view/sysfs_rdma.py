@@ -44,7 +44,7 @@ def _counters(nic: Nic, widths: Mapping[str, int]) -> Entry:
     """A directory of counters, which exists only in the host's network namespace."""
 
     def counter(name: str, bits: int) -> Entry:
-        if nic.role == "nvswitch":
+        if nic.role == "nvswitch" or (nic.firmware_error and not nic.recovered):
             return Fails(errno.EINVAL)
         return lambda reader: str(min(reader.container.host.counter(nic.name, name), 2**bits - 1))
 
