@@ -1,5 +1,6 @@
 """What `diagnose --job`, `run --job`, `status` and `explain` say of a job and of suspicion."""
 
+import asyncio
 from datetime import timedelta
 from functools import cache
 
@@ -8,6 +9,7 @@ from typer.testing import CliRunner
 
 from tests.reconcile.fake_cluster import START, gpu, settled, slow_link
 from tests.views.builders import explained, page_text, printed, status
+from trainready.api.machine import Happening, MachineHistory, history_object
 from trainready.api.report import ReportStatus
 from trainready.cli import app
 from trainready.cli.run_job import JobRequest, Part, show_job_request
@@ -15,6 +17,7 @@ from trainready.cli.run_request import RunResult
 from trainready.views.check import CheckView
 from trainready.views.job import job_view
 from trainready.views.job_text import job_lines
+from trainready.views.machines import machines_among
 
 NODES = tuple(gpu(number) for number in range(4))
 
@@ -30,8 +33,9 @@ def fake():
     return cluster.until(lambda: cluster.status.last_handled_request)
 
 
-def described(pods, reports, joined=None):
-    view = job_view("team/llm", pods[0], pods, reports, joined or {}, fake().now + timedelta(minutes=5))
+def described(pods, reports, joined=None, machines=()):
+    now = fake().now + timedelta(minutes=5)
+    view = job_view("team/llm", pods[0], pods, reports, joined or {}, machines, now)
     return printed(job_lines(view))
 
 
@@ -51,6 +55,32 @@ def test_diagnose_names_what_sets_some_nodes_apart():
             "carried 100Gb/s; on 3 other nodes of the job, this rail keeps up (5m ago)"
         ),
         "  Under suspicion  gpu-0000, gpu-0003: A test of the nodes of job team/llm was requested (5m ago)",
+    ]
+
+
+def test_diagnose_names_the_repairs_in_the_machines_histories():
+    reports, now = fake().reports, fake().now
+
+    def history(number, kind, ago, uid=True):
+        name = gpu(number)
+        one = MachineHistory(node_name=name, node_uid=reports[name].node_uid if uid else None)
+        return history_object(f"{kind}-{number}", one.noting(kind, now - timedelta(minutes=ago)))
+
+    class Stored:
+        async def items(self, kind):
+            yield history(0, Happening.SERVICED, 115)
+            yield history(1, Happening.REPLACED, 25, uid=False)
+            yield history(1, Happening.RESET, 70, uid=False)  # Of the machine that has gone.
+            yield history(2, Happening.SERVICED, 3000)
+            yield history(3, Happening.REBOOTED, 1)
+
+    machines = asyncio.run(machines_among(Stored(), {report.node_uid for report in reports.values()}))
+    text = described(list(fake().jobs.pods.values()), reports.items(), machines=machines)
+    section = text[text.index("Repaired or new") + 15 : text.index("Last probe")]
+    assert [line.strip().partition(" ago")[0] for line in section.strip().splitlines()] == [
+        "gpu-0003: rebooted after a failure 6m",
+        "gpu-0001: was replaced by another machine 30m",
+        "gpu-0000: got new GPUs 2h",
     ]
 
 

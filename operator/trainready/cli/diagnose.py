@@ -128,13 +128,17 @@ async def _read_job(
     from trainready.diagnose.inputs.job import collect
     from trainready.views.job import job_view, join_times
     from trainready.views.job_text import job_lines
+    from trainready.views.machines import machines_among
 
     found = await find_job(client, namespace, name)
     job = await collect(client, found, intake, keep)
     if not job.reports:
         return job, None
     reports, joined = [entry[1:] for entry in job.reports], await join_times(client, job.nodes.values())
-    view = job_view(f"{namespace}/{name}", found.body, found.pods, reports, joined, datetime.now(UTC))
+    machines = await machines_among(client, {report.node_uid for _, report in reports})
+    view = job_view(
+        f"{namespace}/{name}", found.body, found.pods, reports, joined, machines, datetime.now(UTC)
+    )
     lines = [text.plain for text in job_lines(view)]
     return job, JobNodes(lines, view.as_json(), f"trainready run --job {view.name}{flags}")
 

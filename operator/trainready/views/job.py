@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 
+from trainready.api.machine import Happening
 from trainready.api.report import NodeState, ReportStatus, Suspicion, Verdict
 from trainready.api.status import Stage
 from trainready.api.units import Time
@@ -16,12 +17,21 @@ from trainready.kube.client import ignoring
 from trainready.kube.kinds import NODES
 from trainready.rules.network.traffic import OddRail, compared_nodes, job_traffic, odd_rails
 from trainready.views.ages import Age, age_of, last_pass
+from trainready.views.machines import Machine
 from trainready.views.words import natural
 
 LOOK_BACK = timedelta(days=1)
 """How long before a job began a change of its node still counts."""
 # A machine boots a little before it joins.
 _JOINING = timedelta(minutes=30)
+_REPAIRS = {
+    Happening.RESET: "had a GPU reset",
+    Happening.REBOOTED: "rebooted after a failure",
+    Happening.SERVICED: "got new GPUs",
+    Happening.REPLACED: "was replaced by another machine",
+    Happening.RETURNED: "came back as a new Node",
+    Happening.RELEASED: "was released after recurring failures",
+}
 
 
 class Change(Model):
@@ -74,7 +84,20 @@ async def join_times(client: Client, names: Iterable[str]) -> dict[str, datetime
     return {}
 
 
-def _changes(report: ReportStatus, joined: datetime | None) -> Iterator[Change]:
+def _repairs(machines: Iterable[Machine]) -> dict[str, list[Change]]:
+    """By node, what was done to its machine under any name, and when it took another's place."""
+    repairs: dict[str, list[Change]] = {}
+    for machine in machines:
+        for event in (event for event in machine.events if event.type in _REPAIRS):
+            replaced = event.type is Happening.REPLACED
+            if replaced or machine.state != "Gone":
+                change = Change(what=_REPAIRS[event.type], time=event.time)
+                repairs.setdefault(event.node if replaced else machine.node, []).append(change)
+    return repairs
+
+
+def _changes(report: ReportStatus, joined: datetime | None, repairs: Sequence[Change]) -> Iterator[Change]:
+    yield from repairs
     if joined:
         yield Change(what="joined", time=joined)
     if report.backoff.recovery_time:
@@ -82,14 +105,13 @@ def _changes(report: ReportStatus, joined: datetime | None) -> Iterator[Change]:
     host = unpack(HostFacts, report.evidence.host)
     if host and host.uptime_seconds is not None and report.last_probe_time and host.uptime_seconds < 1e9:
         booted = report.last_probe_time - timedelta(seconds=int(host.uptime_seconds))
-        if joined is None or booted > joined + _JOINING:
+        reboots = (one.time for one in repairs if one.what == _REPAIRS[Happening.REBOOTED])
+        named = any(abs(time - booted) < _JOINING for time in reboots)
+        if not named and (joined is None or booted > joined + _JOINING):
             yield Change(what="rebooted" if joined else "booted", time=booted)
 
 
-def _node(
-    name: str, report: ReportStatus | None, joined: datetime | None, began: datetime, now: datetime
-) -> JobNode:
-    changes = (one for one in _changes(report or ReportStatus(), joined) if one.time >= began - LOOK_BACK)
+def _node(name: str, report: ReportStatus | None, changes: Iterable[Change], now: datetime) -> JobNode:
     node = JobNode(name=name, changes=tuple(sorted(changes, key=lambda one: one.time)))
     if report is None:
         return node
@@ -111,6 +133,7 @@ def job_view(
     pods: Sequence[Json],
     reported: Iterable[tuple[str, ReportStatus]],
     joined: Mapping[str, datetime],
+    machines: Iterable[Machine],
     now: datetime,
 ) -> JobView:
     """The job's nodes. Of a node that several checks report on, the worst report counts."""
@@ -122,12 +145,18 @@ def job_view(
     placement = placement_of(members)
     readings = job_traffic(placement, reports) if placement else {}
     names = sorted({member.node for member in members}, key=natural)
+    repairs = _repairs(machines)
+
+    def recent(node: str) -> Iterator[Change]:
+        changes = _changes(reports.get(node) or ReportStatus(), joined.get(node), repairs.get(node, ()))
+        return (one for one in changes if one.time >= began - LOOK_BACK)
+
     return JobView(
         name=name,
         time=now,
         began=began,
         running=any(not member.ended for member in members),
-        nodes=tuple(_node(node, reports.get(node), joined.get(node), began, now) for node in names),
+        nodes=tuple(_node(node, reports.get(node), recent(node), now) for node in names),
         nodes_with_traffic=len(readings),
         nodes_compared=compared_nodes(readings),
         odd_rails=tuple(sorted(odd_rails(readings, reports), key=lambda odd: (natural(odd.node), odd.rail))),

@@ -102,6 +102,13 @@ async def read_machine(client: Client, node: Node) -> Machine | None:
     return None
 
 
+async def machines_among(client: Client, uids: Container[str]) -> list[Machine]:
+    """All machines, if the user may read histories. One that has none of these Nodes is Gone."""
+    with ignoring(403, 404):
+        return list(_readable([body async for body in client.items(HISTORIES)], uids))
+    return []
+
+
 def _event_cells(event: MachineEvent, renamed: bool) -> tuple[Piece | None, ...]:
     what = f"{event.action} for {event.reason}" if event.action else event.reason
     detail = ": ".join(filter(None, (what, event.message)))
