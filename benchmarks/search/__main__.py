@@ -1,10 +1,8 @@
-"""Prints the search's figures for docs/benchmarks.md, and draws their chart."""
+"""Prints the search's figures for docs/benchmarks.md."""
 
 import argparse
 from collections.abc import Iterable
-from pathlib import Path
 
-from benchmarks.search.chart import chart
 from benchmarks.search.scenarios import BURSTY, STEADY, Score, measure
 
 SCENARIOS = STEADY | BURSTY
@@ -12,9 +10,6 @@ HEADING = (
     *("Fleet", "Tool", "Fleets", "Rounds", "In one round", "Tests", "Minutes", "Node-minutes"),
     *("Bad nodes missed", "Switches named", "Failure reported", "Wrong blame", "Wrong taint"),
 )
-
-Scores = dict[str, dict[str, Score]]
-"""By scenario, then by algorithm."""
 
 
 def _row(cells: Iterable[object]) -> str:
@@ -50,24 +45,6 @@ def _cells(score: Score, *, own: bool) -> list[object]:
     ]
 
 
-def _chart(scores: Scores, nodes: int) -> str:
-    figures = {
-        "Rounds": _rounds,
-        "Tests per node": _tests,
-        "Faults missed, %": lambda s: (
-            100 * (s.missed + s.switches - s.switches_named) / max(1, s.bad + s.switches)
-        ),
-        "Healthy nodes blamed, %": lambda s: 100 * s.wrongly_blamed / (s.fleets * s.nodes - s.bad),
-    }
-    panels = {
-        heading: {
-            scenario: {n: figure(s) for n, s in by_name.items()} for scenario, by_name in scores.items()
-        }
-        for heading, figure in figures.items()
-    }
-    return chart(f"Steady faults in simulated fleets of {nodes} nodes. Shorter is better.", panels)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.search", description=__doc__)
     parser.add_argument(
@@ -75,11 +52,8 @@ def main() -> None:
     )
     parser.add_argument("--nodes", type=int, default=128, help="nodes in each fleet")
     parser.add_argument("--fleets", type=int, default=10, help="fleets for each scenario")
-    parser.add_argument("--chart", type=Path, help="where to write an SVG chart")
     parser.add_argument("--direct", action="store_true", help="run the search alone, which is far faster")
     options = parser.parse_args()
-    if options.direct and options.chart:
-        parser.error("--chart compares four tools, so it does not go with --direct")
     if options.fleets < 1 or options.nodes < 8:
         parser.error("--fleets must be at least 1, and --nodes at least 8")
     sets = {"steady": STEADY, "bursts": BURSTY}
@@ -88,13 +62,10 @@ def main() -> None:
         parser.error(f"there is no scenario {min(unknown)!r}; these exist: {'; '.join(SCENARIOS)}")
 
     print(f"{options.nodes:,} nodes\n\n{_row(HEADING)}\n{'|---' * len(HEADING)}|")
-    scores: Scores = {}
     for name in names:
-        scores[name] = measure(name, SCENARIOS[name], options.nodes, options.fleets, direct=options.direct)
-        for tool, score in scores[name].items():
+        scores = measure(name, SCENARIOS[name], options.nodes, options.fleets, direct=options.direct)
+        for tool, score in scores.items():
             print(_row([name, tool, *_cells(score, own=tool.startswith("trainready"))]), flush=True)
-    if options.chart:
-        options.chart.write_text(_chart(scores, options.nodes))
 
 
 if __name__ == "__main__":

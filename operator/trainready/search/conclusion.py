@@ -61,7 +61,10 @@ class _Judge:
             if len(beside) < SLOTS_BESIDE_A_PASS:
                 return f"too few good partners in {block}"
             # Static routing can send just one node's traffic over a slow link to a spine.
-            return ONE_ROUTE if all(one.crosses for one in bad) else ""
+            inside = [one.good for one in self.own[name] if one.rail is None and not one.crosses]
+            cut_off = not any(one.good and one.crosses and one.is_ring for one in self.own[name])
+            but_for_a_dip = cut_off and sum(inside) * 3 >= len(inside) * 2
+            return ONE_ROUTE if but_for_a_dip or all(one.crosses for one in bad) else ""
         witnesses = {member for passes in beside for other in passes for member in other.members}
         others = len(self.fleet.members) - sum(part.kind is Kind.NODE for part in self.suspects)
         enough = len(witnesses) >= min(WITNESSES, 0.75 * others) and len(beside) >= SLOTS_BESIDE_A_PASS
@@ -79,6 +82,9 @@ class _Judge:
             if brief and not steady and part.kind not in (Kind.NODE, *PATHS):
                 continue
             doubt = self._why_not_the_node(part.name, bad) if part.kind is Kind.NODE else ""
+            looped = [{t.members for t in tries if len(t.members) == 1} for tries in (bad, own)]
+            if part.kind is Kind.LEAF and not steady and 0 < len(looped[0]) * 2 <= len(looped[1]):
+                doubt = "most nodes of its block never fail through their own NICs"
             doubt = doubt or (TOO_BRIEF if brief else "too few idle partners" * (rival.cost < log(SURE)))
             nodes = self._nodes(part, bad, named=not doubt)
             cut_off = doubt == ONE_ROUTE and not any(t.good and t.crosses and t.is_ring for t in own)

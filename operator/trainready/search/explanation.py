@@ -97,7 +97,8 @@ class Explanation:
         drop = [cause for part in parts for cause in self.chosen.get(part, ())]
         tries = dict.fromkeys(one for cause in drop for one in cause.explains)
         shares = Counter(cause for one in tries for cause in self._options[one] if cause.part not in parts)
-        best = self._swap([], drop, parts.__contains__)
+        bans = parts.__contains__, lambda part: part in parts or part.kind is Kind.DIP  # Greed favours dips.
+        best = min((self._swap([], drop, banned) for banned in bans), key=lambda swap: swap.cost)
         for cause in (cause for cause, share in shares.items() if share * 2 >= len(tries)):
             if cause not in self._extra_cost:
                 self._extra_cost[cause] = swap.cost if (swap := self.including(cause, SETTLED)) else SETTLED

@@ -26,8 +26,6 @@ class Member:
 
 @dataclass(frozen=True)
 class Candidates:
-    """A pool of like nodes, any of which can be tested with any other."""
-
     members: Mapping[str, Member]
     group_size: int
     retest_size: int
@@ -40,8 +38,7 @@ class Try:
 
     job: str
     round: int
-    slot: tuple[int, ...]
-    """Its place in the job's time. Tries with the same slot ran side by side."""
+    slot: tuple[int, ...]  # Its place in the job's time. Tries with the same slot ran side by side.
     members: tuple[str, ...]
     figure: float
     """In GB/s, or 0 if it crashed or hung."""
@@ -84,8 +81,7 @@ class Blame:
     tries: tuple[Try, ...]
     steady: bool
     rails: tuple[int, ...]
-    odds: float
-    """How much likelier the tries are with this part at fault than with `rivals`, the next best."""
+    odds: float  # Against `rivals`, which make up the next best explanation.
     rivals: tuple[Part, ...]
     doubt: str = ""
     unfit: bool = False
@@ -104,6 +100,5 @@ class Conclusion:
     passed: set[str] = field(default_factory=set)
     blames: list[Blame] = field(default_factory=list)
     unclear: set[str] = field(default_factory=set)
-    """The nodes about which another job could tell more."""
     odds: dict[str, float] = field(default_factory=dict)
-    """What the next run gets back as `Member.odds`."""
+    """The nodes about which another job could tell more, and what the next run gets as `Member.odds`."""

@@ -15,8 +15,7 @@ Ring = tuple[tuple[str, ...], bool]
 
 
 def _cut(names: Sequence[str], size: int) -> list[list[str]]:
-    """The fewest pieces of at most `size`, as even as can be."""
-    pieces = -(-len(names) // size)
+    pieces = -(-len(names) // size)  # The fewest, and as even as can be.
     return [list(names[start::pieces]) for start in range(pieces)]
 
 

@@ -20,12 +20,11 @@ def measured_percent(
         paths += [blocks] if len(blocks) > 1 else []
         for block in blocks:
             (across if len(blocks) > 1 else inside)[block].append(figure)
-    # One block that is part of every path would explain them all by itself.
-    if not paths or set.intersection(*paths):
-        return None
     slow = [b for b, figures in across.items() if max(figures) < floor <= max(inside[b], default=0)]
     if len(slow) <= MOST_BLOCKS * len(across):
         return 100 if any(max(figures) >= floor for figures in across.values()) else None
+    if set.intersection(*paths):
+        return None  # One block that is part of every path would explain them all by itself.
     return max(1, round(100 * median(max(across[b]) / max(inside[b]) for b in slow)))
 
 
