@@ -3,6 +3,7 @@
 import heapq
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from math import inf
 from typing import NamedTuple
 
 from trainready.search.causes import Cause
@@ -61,7 +62,7 @@ class Explanation:
         queue = [(c.cost / gain, n, c) for n, (c, gain) in enumerate(gains.items()) if not banned(c.part)]
         heapq.heapify(queue)
         extra = []
-        while left:
+        while left and queue:
             price, position, cause = heapq.heappop(queue)
             gain = [one for one in cause.explains if one in left]
             if gain and cause.cost / len(gain) > price:
@@ -79,7 +80,8 @@ class Explanation:
                     extra.remove(cause)
                 else:
                     drop = [*drop, cause]
-        return Swap(sum(c.cost for c in (*add, *extra)) - sum(c.cost for c in drop), [*add, *extra], drop)
+        cost = sum(c.cost for c in (*add, *extra)) - sum(c.cost for c in drop)
+        return Swap(inf if left else cost, [*add, *extra], drop)
 
     def including(self, cause: Cause, limit: float) -> Swap | None:
         """The best explanation with this cause, unless it is sure to cost over `limit` more."""

@@ -40,8 +40,7 @@ class Try:
     round: int
     slot: tuple[int, ...]  # Its place in the job's time. Tries with the same slot ran side by side.
     members: tuple[str, ...]
-    figure: float
-    """In GB/s, or 0 if it crashed or hung."""
+    figure: float  # In GB/s, or 0 if it crashed or hung.
     floor: float
     crosses: bool = False
     rail: int | None = None
@@ -95,9 +94,7 @@ class Blame:
 
 @dataclass
 class Conclusion:
-    """A node that has neither passed nor been part of a blame is undecided."""
-
-    passed: set[str] = field(default_factory=set)
+    passed: set[str] = field(default_factory=set)  # A node that is neither here nor in a blame is undecided.
     blames: list[Blame] = field(default_factory=list)
     unclear: set[str] = field(default_factory=set)
     odds: dict[str, float] = field(default_factory=dict)
