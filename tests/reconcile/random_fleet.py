@@ -131,7 +131,7 @@ class RandomFleet(RuleBasedStateMachine):
         """It removes the label and reboots, while the operator is killed again and again."""
         rng = Random(crash)
         for outcome in outcomes:
-            for name in self.promises.repairs.in_repair():
+            for name in sorted(self.promises.repairs.in_repair()):
                 self.cluster.label(name, LABEL, None)
                 if outcome == "cured":
                     self.repair([name])

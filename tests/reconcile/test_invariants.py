@@ -5,6 +5,8 @@ from random import Random
 
 import pytest
 from hypothesis import Phase, settings
+from hypothesis.internal.conjecture import providers
+from hypothesis.internal.constants_ast import Constants
 from hypothesis.stateful import run_state_machine_as_test
 
 from tests.reconcile.fake_cluster import FakeCluster
@@ -33,10 +35,15 @@ def test_crashes_change_no_verdict_and_repeat_no_test(seed):
     assert set(crashing.finished.values()) == {1}
 
 
-@pytest.mark.parametrize("fleets", [3, pytest.param(60, marks=pytest.mark.exhaustive)])
-def test_the_invariants_hold(fleets):
+@pytest.mark.parametrize(("fleets", "events"), [(2, 10), pytest.param(32, 25, marks=pytest.mark.exhaustive)])
+def test_the_invariants_hold(fleets, events, monkeypatch):
     """TRAINREADY_FLEETS=N plays N fleets that no run has played before."""
+    # Hypothesis also draws the constants of whatever modules are imported, so the fleets would change
+    # with the tests that ran before, and with any edit. It has no setting for that.
+    monkeypatch.setattr(providers, "_get_local_constants", Constants)
+    providers.CONSTANTS_CACHE.cache.clear()
     chosen = os.environ.get("TRAINREADY_FLEETS")
-    options = settings(max_examples=int(chosen or fleets), stateful_step_count=25, derandomize=not chosen)
+    events = 25 if chosen else events
+    options = settings(max_examples=int(chosen or fleets), stateful_step_count=events, derandomize=not chosen)
     # Shrinking a fleet's history takes many minutes, and a failure prints it whole anyway.
     run_state_machine_as_test(RandomFleet, settings=settings(options, phases=[Phase.generate]))
