@@ -15,6 +15,7 @@ NO_EVIDENCE = {
     "pull-fails": "The pod never starts, so only its status tells.",
     "runtime-fails": "The GPU container never starts, so only its status tells.",
     "topology-policy": "The kubelet rejects the pod, so only its status tells.",
+    "link-flaps": "One probe cannot tell when a link went down. Only the watcher does.",
     "probe-garbled": "The probe's output is damaged, and neither the operator nor diagnose judges it.",
 }
 ON_ROCE = {"dcqcn-off", "gid-missing", "pause-storm"}
