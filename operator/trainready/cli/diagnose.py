@@ -135,7 +135,7 @@ async def _read_job(
     if not job.reports:
         return job, None
     reports, joined = [entry[1:] for entry in job.reports], await join_times(client, job.nodes.values())
-    machines = await machines_among(client, {report.node_uid for _, report in reports})
+    machines = await machines_among(client, {report.node_uid for _, report in reports if report.node_uid})
     view = job_view(
         f"{namespace}/{name}", found.body, found.pods, reports, joined, machines, datetime.now(UTC)
     )
