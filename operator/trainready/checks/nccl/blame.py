@@ -18,9 +18,20 @@ from trainready.search import PATHS, Blame, Conclusion, Kind, Part, Try
 MOST_ODDS = 10**6
 
 
-def _rails(blame: Blame, at_fault: set[str]) -> list[int]:
-    """The rails to name. One that was tried with another bad node, or is seldom slow, may not be its own."""
-    own = [t.rail for t in blame.tries if at_fault.intersection(t.members) <= set(blame.nodes)]
+def _rails(trials: Trials, conclusion: Conclusion, blame: Blame, name: str | None) -> list[int]:
+    """The rails to name for one node or, with no name, for all nodes behind a shared part.
+
+    A slow reading counts only if its partners are known to be sound. Any other may be the cause.
+    """
+    at_fault = {one.part.name for one in conclusion.blames if one.part.kind is Kind.NODE}
+    meant = {name} if name else set(blame.nodes) - at_fault
+
+    def sound(other: str) -> bool:
+        loops = [one.good for one in trials.tries_of[other] if len(one.members) == 1]
+        return other in conclusion.passed or (other not in at_fault and bool(loops) and all(loops))
+
+    on_rails = (one for one in blame.tries if one.rail is not None and meant.intersection(one.members))
+    own = [one.rail for one in on_rails if all(map(sound, set(one.members) - meant))]
     return [rail for rail in blame.rails if own.count(rail) > (not blame.steady)]
 
 
@@ -49,9 +60,9 @@ def _in_words(rivals: Sequence[Part]) -> str:
     return f"{'a fault' if len(faults) == 1 else 'separate faults'} in {listed(faults, 3)}"
 
 
-def _described(trials: Trials, blame: Blame, name: str | None, rails: Sequence[int]) -> NodeFinding:
+def _described(trials: Trials, conclusion: Conclusion, blame: Blame, name: str | None) -> NodeFinding:
     """The finding of one node or, with no name, the one that all nodes behind a shared part get."""
-    kind, named = blame.part.kind, not blame.doubt
+    kind, named, rails = blame.part.kind, not blame.doubt, _rails(trials, conclusion, blame, name)
     tries = [one for one in blame.tries if name is None or name in one.members]
     rings = [one for one in tries if one.is_ring] or tries
     crashed, best = (
@@ -62,7 +73,7 @@ def _described(trials: Trials, blame: Blame, name: str | None, rails: Sequence[i
     seen += "" if blame.steady else f", on {len(rings)} tries and not on others"
     entries = trials.cluster.reports[name].gpu_nic_map if name else ()
     device = ",".join(entry.nic for entry in entries if entry.rail in rails and entry.nic) or None
-    seen += _rail_clause(trials, tries, rails, device)
+    of_the_ring, seen = seen, seen + _rail_clause(trials, tries, rails, device)
     step = trials.worst_step(next(iter(trials.jobs[best.job].values())))[0]
     ring = "ring over one rail" if step.startswith("rail/") else "ring"
     pairs = [one for one in rings if len(one.members) == 2] or rings
@@ -96,6 +107,10 @@ def _described(trials: Trials, blame: Blame, name: str | None, rails: Sequence[i
             4, len(trials.pool.names)
         )
         named = most and blame.steady and (kind is Kind.FLEET or not some_pass)
+        if (
+            not named
+        ):  # Each node gets this finding as its own, and any of the others may have slowed the rail.
+            rails, seen = [], of_the_ring
         message = f"No pair clearly passed: the {ring} {seen}"
         if not blame.steady or (some_pass and kind is not Kind.FLEET):
             message = f"Some rings {seen}. The cause is none of their nodes, but a switch or something shared"
@@ -144,21 +159,20 @@ def _located(trials: Trials, blame: Blame, name: str, found: NodeFinding, passed
 
 
 def _findings(trials: Trials, conclusion: Conclusion) -> Iterator[tuple[str, Finding]]:
-    at_fault = {blame.part.name for blame in conclusion.blames if blame.part.kind is Kind.NODE}
     uneven = [blame for blame in conclusion.blames if blame.uneven]
     message = f"{sum(len(blame.tries) for blame in uneven)} tries across blocks were slow and the rest fast"
     for name in {name for blame in uneven for name in blame.nodes} & conclusion.passed:
         yield name, finding(Reason.ECMP_IMBALANCE, f"{message}, among nodes that pass")
     for blame in (blame for blame in conclusion.blames if not blame.uneven):
-        kind, rails = blame.part.kind, _rails(blame, at_fault)
+        kind = blame.part.kind
         common, unproven = None, kind is Kind.UPLINK and len(blame.nodes) <= 2 and blame.doubt
         for name in blame.nodes:
             stranded = unproven and not any(one.good for one in trials.rings_of(name))
             if kind is Kind.NODE or (kind is Kind.LEAF and blame.doubt) or stranded:
-                own = _described(trials, blame, name, rails)
+                own = _described(trials, conclusion, blame, name)
                 yield name, _located(trials, blame, name, own, conclusion.passed)
             else:
-                yield name, (common := common or _described(trials, blame, None, rails))
+                yield name, (common := common or _described(trials, conclusion, blame, None))
     if percent := trials.uplink_percent:
         message = f"Rings across blocks reach {percent}% of those inside, and the blocks' uplinks are alike"
         fix = f"If that is by design, set spec.fabric.uplinkPercent to {percent}. If not, check the spines."
