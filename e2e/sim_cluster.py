@@ -144,10 +144,11 @@ class SimCluster:
             self.api.delete(HISTORIES)
 
     def _cleared(self):
-        """Whether all is gone. Pods on deleted nodes are forced, or Kubernetes would wait a minute."""
+        """Whether all is gone. Pods that no kubelet will end are forced, or Kubernetes would wait."""
         for pod in self.api.items(OUR_PODS):
             node = pod["spec"].get("nodeName")
-            if "deletionTimestamp" in pod["metadata"] and node and self.node(node) is None:
+            abandoned = node and (node in self.fleet.get("notReady", ()) or self.node(node) is None)
+            if "deletionTimestamp" in pod["metadata"] and abandoned:
                 self.api.delete(f"{OUR_PODS}/{pod['metadata']['name']}?gracePeriodSeconds=0")
         return not self.api.items(CHECKS) and not self.leftovers() and not self.api.items(OUR_PODS)
 
