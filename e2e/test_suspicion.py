@@ -59,7 +59,7 @@ def test_a_slow_job_is_probed_at_once_and_a_failed_one_gets_its_nodes_tested(clu
     answer = json.loads(sim.cli("diagnose", "--job", "default/llm", "-o", "json").stdout)
     assert [(odd["node"], odd["rail"]) for odd in answer["job"]["oddRails"]] == [(gpu(1), 5)]
     assert [node["name"] for node in answer["job"]["nodes"] if not node["validPass"]] == [gpu(2)]
-    assert answer["next"] == "trainready run --job default/llm"
+    assert answer["next"] == "trainready explain gpu-0002"
     assert "Jobs on failing nodes\n  default/llm: gpu-0002" in sim.cli("status").stdout
     kubeconfig = {"KUBECONFIG": str(sim.directory / "kubeconfig")}
     typed = {

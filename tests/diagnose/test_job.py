@@ -1,6 +1,7 @@
 """`--job` joins a slow rank in the pods' logs to the report on its node. The API server is a stand-in."""
 
 import asyncio
+from dataclasses import replace
 from datetime import UTC, datetime
 
 import pytest
@@ -9,11 +10,12 @@ import yaml
 from tests.diagnose import outputs as o
 from tests.reconcile.fake_jobs import pod
 from trainready.api.report import ReportStatus
-from trainready.diagnose.answer import conclude
+from trainready.diagnose.answer import JobNodes, conclude
 from trainready.diagnose.formats.format import Unreadable
 from trainready.diagnose.inputs.find_job import find_job
 from trainready.diagnose.inputs.intake import Intake
 from trainready.diagnose.inputs.job import collect
+from trainready.diagnose.output.render import render
 from trainready.facts.files import Hints
 from trainready.findings import Reason, finding
 from trainready.kube import ApiError
@@ -72,6 +74,24 @@ def test_a_warning_about_the_jobs_own_pod_is_shown(pod, shown):
     found.reports.append(("h100.gpu-1", "gpu-1", ReportStatus(findings=[warning.as_json()])))
     answer = conclude(intake, Hints(), found)
     assert ("NICMisaligned" in [cited.finding.reason for cited in answer.findings]) == shown
+
+
+@pytest.mark.parametrize(
+    ("reported", "cause", "command"),
+    [([Reason.RAIL_DOWN], "RailDown", "explain gpu-2"), ([], "ShmTooSmall", "run --job team/llm")],
+)
+def test_a_measured_fault_outranks_the_manifest_and_needs_no_further_test(
+    reported, cause, command, monkeypatch
+):
+    job = yaml.safe_load(o.manifest())
+    for role in job["spec"]["pytorchReplicaSpecs"].values():
+        role["template"]["spec"]["containers"][0].pop("volumeMounts")
+    monkeypatch.setattr(o, "manifest", lambda: yaml.safe_dump(job))
+    intake = Intake()
+    found = collected(Cluster([finding(reason, "Dead.").as_json() for reason in reported]), intake)
+    text = render(replace(conclude(intake, Hints(), found), job=JobNodes([], {}, "team/llm", " --context a")))
+    assert text.startswith(f"Most likely cause: {cause}") and "ShmTooSmall (Failure" in text
+    assert text.endswith(f"Run next: trainready {command} --context a\n")
 
 
 class Pods:

@@ -140,7 +140,7 @@ async def _read_job(
         f"{namespace}/{name}", found.body, found.pods, reports, joined, machines, datetime.now(UTC)
     )
     lines = [text.plain for text in job_lines(view)]
-    return job, JobNodes(lines, view.as_json(), f"trainready run --job {view.name}{flags}")
+    return job, JobNodes(lines, view.as_json(), view.name, flags)
 
 
 def _hints(link_speed: str | None, nics: int | None, gpu: str | None, interval: str | None) -> "Hints":

@@ -39,8 +39,10 @@ class JobNodes:
 
     lines: Sequence[str]
     data: dict[str, Any]
-    command: str
-    """The command that tests them."""
+    name: str
+    """As NAMESPACE/NAME."""
+    flags: str
+    """The options that take another command to the same cluster."""
 
 
 @dataclass(frozen=True)
@@ -83,7 +85,9 @@ class Answer:
     @property
     def next_command(self) -> str | None:
         if self.job:
-            return self.job.command
+            if self.cause and self.cause.is_known_fault:
+                return f"trainready explain {self.cause.finding.node}{self.job.flags}"
+            return f"trainready run --job {self.job.name}{self.job.flags}"
         if self.verdict is not Verdict.UNKNOWN:
             return None
         for cited in self.findings:

@@ -49,6 +49,13 @@ class Cited:
     """The ranks that it blames. `diagnose --job` joins them to their nodes' reports."""
     outside_job: bool = False
     """Its scope is Workload, but the likely cause is a node, the fabric or the storage."""
+    reported: bool = False
+    """It comes from the operator's report on one of the job's nodes."""
+
+    @property
+    def is_known_fault(self) -> bool:
+        """Whether the operator has measured a failure of the job's hardware. That outranks any file."""
+        return self.reported and self.finding.fails and self.finding.scope in (Scope.NODE, Scope.FABRIC)
 
 
 def at(path: str, line: LogLine) -> Citation:
@@ -79,9 +86,9 @@ def unmeasured(message: str, fix: str, *evidence: Citation) -> Cited:
     return Cited(finding(Reason.NOT_MEASURED, message, fix=fix), evidence)
 
 
-def _place(cited: Cited) -> tuple[int, bool, int]:
+def _place(cited: Cited) -> tuple[int, bool, bool, int]:
     severity, position = cited.finding.rank
-    return severity, cited.finding.reason is Reason.NOT_MEASURED, position
+    return severity, not cited.is_known_fault, cited.finding.reason is Reason.NOT_MEASURED, position
 
 
 def ordered(findings: Iterable[Cited]) -> list[Cited]:

@@ -30,7 +30,8 @@ def reported(job: RunningJob, findings: Sequence[Cited], rank_hosts: Mapping[int
             fields = {key: getattr(found, key) for key in Finding.model_fields} | {"node": node}
             if symptoms:
                 fields["message"] = f"{found.message.removesuffix('.')}. The job's {reasons} is on this node."
-            yield Cited(Finding(**fields), (where, *(seen for c in symptoms for seen in c.evidence[:1])))
+            evidence = (where, *(seen for c in symptoms for seen in c.evidence[:1]))
+            yield Cited(Finding(**fields), evidence, reported=True)
         if symptoms and not telling:
             message = f"The job's {reasons} is on {node}, which the operator last found {status.verdict}."
             fix = (

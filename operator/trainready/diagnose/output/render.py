@@ -46,7 +46,7 @@ def _lines(answer: Answer) -> Iterator[str]:
     if kinds:
         yield "Read: " + ", ".join(f"{kind} ({count})" for kind, count in kinds.items())
     if answer.job:
-        yield from ("", *answer.job.lines, "", f"Run next: {answer.job.command}")
+        yield from ("", *answer.job.lines, "", f"Run next: {answer.next_command}")
 
 
 def render(answer: Answer) -> str:
