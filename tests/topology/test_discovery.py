@@ -13,6 +13,7 @@ from tests.views.fleets import Stored
 from trainready.api.status import Stage
 from trainready.checks.pool import pools
 from trainready.probe.fabric import LocalFabric
+from trainready.reconcile.schedule import FLAP_PROBE_PAUSE
 from trainready.sim.hardware.view.fabric import SimulatedFabric
 from trainready.topology.leaves import leaves_of
 from trainready.views.blocks import nodes_in
@@ -254,3 +255,19 @@ def test_a_wrong_cable_taints_if_it_is_made_a_failure():
 def test_release_knows_the_blocks_that_cables_give():
     client = Stored(cluster=cluster().wait(seconds=0))
     assert asyncio.run(nodes_in(client, ["block-leaf-1-0"])) == [gpu(3), gpu(4), gpu(5)]
+
+
+def test_a_cable_that_is_moved_on_a_busy_node_is_found_after_its_flap():
+    fake = cluster().wait(seconds=0)
+    fake.set_busy(*fake.nodes)
+    watchers = FakeWatchers(fake)
+    tasks = len(fake.wait(seconds=10).created)
+    watchers.see(miscabled(1))
+    assert findings(fake, 1, "LinkErrors") and len(fake.created) == tasks
+
+    fake.wait(seconds=FLAP_PROBE_PAUSE.seconds)
+    moved = {3: "leaf-0-4", 4: "leaf-0-3"}
+    for reason in ("Miscabled", "LinkErrors"):
+        assert {found.rail: found.switch for found in findings(fake, 1, reason)} == moved
+    watchers.see(miscabled(1), seconds=600)
+    assert len(fake.created) == tasks + 1

@@ -283,6 +283,8 @@ class Watch(Model):
     """How long its last failure took from the node to this report."""
     out_of_service_time: Time | None = None
     """When it last saw a change while the node was out of service. Errors up to then do not count."""
+    flap_time: Time | None = None
+    """When it last warned of a flap. A host probe follows, since the cable may have been moved."""
 
 
 class SuspicionCause(OpenEnum):

@@ -23,6 +23,8 @@ AT_ONCE = datetime.min.replace(tzinfo=UTC)
 JOIN_DELAY = timedelta(seconds=5)
 # A probe that would soon be due joins a run that starts anyway.
 EARLY_SHARE = 0.25
+# A flap brings the node's next probe forward, but no closer to its last one than this.
+FLAP_PROBE_PAUSE = timedelta(minutes=1)
 _CLOCK_CHANGE = timedelta(hours=3)
 
 
@@ -73,7 +75,10 @@ def probe_due(spec: CheckSpec, node: Node, report: ReportStatus | None, early: f
     last_try = max([result.time, *(found.seen for found in result.findings if found.seen)])
     if report.probe_wanted and last_try < report.probe_wanted:
         return AT_ONCE
-    return last_try + timedelta(seconds=seconds(spec.host_probe.interval) * (1 - early))
+    pause = timedelta(seconds=seconds(spec.host_probe.interval) * (1 - early))
+    if report.watch and report.watch.flap_time and last_try < report.watch.flap_time:
+        pause = min(pause, FLAP_PROBE_PAUSE)
+    return last_try + pause
 
 
 def wants_tests(state: State, run: Run, name: str, now: datetime) -> bool:

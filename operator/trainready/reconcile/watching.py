@@ -131,7 +131,7 @@ def _delay(watch: Watch, facts: WatchFacts, now: datetime) -> int | None:
 def _filed(
     spec: CheckSpec, name: str, report: ReportStatus, facts: WatchFacts, assessment: Assessment, now: datetime
 ) -> ReportStatus:
-    """The report with the findings that are new. The host probe follows a new failure, and one that ended."""
+    """The report with the findings that are new. The host probe follows a flap and a failure's start or end."""
     stored = [found for result in report.results for found in result.findings]
     failing = {found.identity for found in stored if found.fails}
     known = {(found.identity, found.severity, found.message) for found in stored}
@@ -155,7 +155,9 @@ def _filed(
         origin = Origin(name, Stage.WATCHER, time, time, report.boot_id)
         report = with_cables(with_its_log(report, facts), facts.host)
         report = record(spec, report, origin, Assessment((*new, *kept)))
+        watch = report.watch or Watch()
         if fails:
-            watch = report.watch or Watch()
             report = report.replace(watch=watch.replace(detection_seconds=_delay(watch, facts, now)))
+        elif spec.fabric.discover and facts.changed and any(f.reason is Reason.LINK_ERRORS for f in new):
+            report = report.replace(watch=watch.replace(flap_time=time))
     return retest_now(report, now) if fails or (ended and facts.changed) else report
