@@ -17,6 +17,8 @@ from trainready.reconcile.schedule import FLAP_PROBE_PAUSE
 from trainready.sim.hardware.view.fabric import SimulatedFabric
 from trainready.topology.leaves import leaves_of
 from trainready.views.blocks import nodes_in
+from trainready.views.check import CheckView
+from trainready.views.sheet import SheetCollector
 
 TWO_BLOCKS = ["block-leaf-0-0"] * 3 + ["block-leaf-1-0"] * 3
 slow = pytest.mark.exhaustive
@@ -119,6 +121,15 @@ def test_a_dead_leaf_is_named_and_blames_no_node_not_even_one_that_has_it_on_ano
     (down,) = fake.status.findings[:1]
     assert (down.reason, down.block, down.switch, down.port) == ("RailDown", TWO_BLOCKS[3], "leaf-1-0", None)
     assert down.message.endswith("in block-leaf-1-0. The leaf switch is leaf-1-0.")
+
+    assert "a link down on 3 nodes" in builders.status(fake)
+    assert "slowest NIC" not in builders.explained(fake, gpu(5))
+    assert [builders.layers(fake, gpu(n))["Links"].outcome for n in (0, 5)] == ["Passed", "Affected"]
+    sheet = SheetCollector(CheckView("check", fake.generation, fake.spec, fake.status), KEYS, fake.now)
+    for name, report in fake.reports.items():
+        sheet.add_node(fake.nodes[name])
+        sheet.add_report(name, report)
+    assert [row["switch_port"] for row in sheet.rows() if row.get("reason") == "RailDown"] == ["1", "2", "3"]
 
 
 @pytest.mark.parametrize(

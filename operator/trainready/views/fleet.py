@@ -56,7 +56,7 @@ class FleetView(Model):
     @property
     def link_speeds(self) -> list[tuple[str, int]]:
         """Each rate of a node's slowest compute NIC, with its number of nodes, the commonest first."""
-        return Counter(row.link_speed for row in self.nodes if row.link_speed).most_common()
+        return Counter(row.slowest_link for row in self.nodes if row.slowest_link).most_common()
 
     @property
     def floors(self) -> list[tuple[tuple[float, str], int]]:

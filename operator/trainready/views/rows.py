@@ -41,6 +41,8 @@ class NodeRow(Model):
     """The reasons of its failures and warnings."""
     rails: int = 0
     links_probed: bool = False
+    link_down: bool = Field(default=False, exclude=True)
+    """Whether a compute NIC has a link that is down. `link_speed` is of the others."""
     link_speed: str | None = None
     """This and the figures below are unset once their measurement no longer counts."""
     bus_bandwidth: Bandwidth | None = None
@@ -62,6 +64,15 @@ class NodeRow(Model):
     def state(self) -> str:
         """The verdict, or Warning for a healthy node that has one."""
         return "Warning" if self.verdict is Verdict.HEALTHY and self.reasons else self.verdict.value
+
+    @property
+    def slowest_link(self) -> str | None:
+        return "a link down" if self.link_down else self.link_speed
+
+    @property
+    def links(self) -> str | None:
+        """Its links, as a phrase that stands alone."""
+        return self.slowest_link if self.link_down or not self.link_speed else f"slowest NIC at {self.link_speed}"
 
     @property
     def slow(self) -> bool:
@@ -100,6 +111,11 @@ def node_row(node: Node, check: str, keys: TaintKeys, now: datetime) -> NodeRow:
     )
 
 
+def shows_on_a_port(report: ReportStatus, *reasons: Reason) -> bool:
+    """Whether the state of one of its ports, and not an NCCL test, gave a finding with such a reason."""
+    return any(found.reason in reasons and found.stage is not Stage.TRIALS for found in report.findings)
+
+
 def with_report(row: NodeRow, report: ReportStatus, now: datetime) -> NodeRow:
     probed, tested = report.current(Stage.HOST_PROBE, now), report.current(Stage.TRIALS, now)
     figures = report.measurements if tested else Measurements()
@@ -113,6 +129,7 @@ def with_report(row: NodeRow, report: ReportStatus, now: datetime) -> NodeRow:
         reasons=tuple(dict.fromkeys(f.reason for f in report.findings if f.severity is not Severity.INFO)),
         rails=max((entry.rail + 1 for entry in report.gpu_nic_map if entry.rail is not None), default=0),
         links_probed=probed is not None and Area.LINKS in report.measured,
+        link_down=shows_on_a_port(report, Reason.LINK_DOWN, Reason.RAIL_DOWN),
         link_speed=report.measurements.link_speed if probed else None,
         bus_bandwidth=figures.bus_bandwidth,
         expected_bus_bandwidth=figures.expected_bus_bandwidth,

@@ -13,6 +13,7 @@ from trainready.api.report import NodeFinding, ReportStatus
 from trainready.facts.host import HostFacts
 from trainready.facts.packed import unpack
 from trainready.findings import fix_of, one_line
+from trainready.rules.network.switch_ports import with_own_ports
 from trainready.views.check import CheckView
 from trainready.views.collector import FleetCollector
 from trainready.views.node.identity import Identity, identity_of, machine_of
@@ -105,7 +106,7 @@ class SheetCollector(FleetCollector):
 
     def add_report(self, name: str, report: ReportStatus) -> None:
         super().add_report(name, report)
-        self._evidence[name] = report.findings, report.evidence.host
+        self._evidence[name] = with_own_ports(report), report.evidence.host
 
     def rows(self) -> Iterator[Row]:
         """First the findings that belong to no node, which only the check's status holds."""

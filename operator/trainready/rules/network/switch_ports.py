@@ -29,6 +29,20 @@ def nic_of(found: NodeFinding, report: ReportStatus) -> str | None:
     return found.device if found.rail is None else next(on_rail, None)
 
 
+def with_own_ports(report: ReportStatus) -> tuple[NodeFinding, ...]:
+    """The report's findings. One that names a whole leaf switch gets the port that this node has on it."""
+
+    def with_port(found: NodeFinding) -> NodeFinding:
+        if found.port or not found.switch:
+            return found
+        # With swapped cables, the leaf's rail is not that of the NIC.
+        nic = found.device or nic_of(found, report)
+        ports = [c.neighbor.port for c in cables_of(report).cables if c.nic == nic and c.neighbor]
+        return found.replace(port=one_line(listed(ports, _LISTED), _FIELD_BYTES)) if ports else found
+
+    return tuple(map(with_port, report.findings))
+
+
 class SwitchPorts:
     """Names switches and ports for a fleet. It does no work until a finding needs that."""
 

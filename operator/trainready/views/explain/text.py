@@ -61,8 +61,7 @@ def _answer(details: Explanation) -> Iterator[Text]:
     if retest := details.retest_time:
         times += f"; retest {relative(retest, now) if retest > now else 'due'}"
     yield line("  Measured  ", times)
-    links = node.link_speed and f"slowest NIC at {node.link_speed}"
-    if hardware := ", ".join(filter(None, (node.gpu_model, node.software, links))):
+    if hardware := ", ".join(filter(None, (node.gpu_model, node.software, node.links))):
         yield line("  Hardware  ", hardware)
     for domain in details.domains:
         yield line(f"  {domain.kind:<10}{domain.id}, from {domain.origin}")

@@ -21,6 +21,7 @@ from trainready.rules.baseline import Baseline, place
 from trainready.rules.common import counted
 from trainready.views.ages import lapse_of
 from trainready.views.node.nccl_tests import with_variables
+from trainready.views.rows import shows_on_a_port
 from trainready.views.words import bandwidth
 
 
@@ -28,7 +29,7 @@ class LayerOutcome(StrEnum):
     FAILED = "Failed"
     WARNING = "Warning"
     AFFECTED = "Affected"
-    """It is under its floor, for a cause that another layer names."""
+    """It falls short, for a cause that another layer names."""
     PASSED = "Passed"
     EXPIRED = "Expired"
     VOID = "Void"
@@ -176,6 +177,7 @@ def _without_finding(name: str, values: _SeenAndExpected, report: ReportStatus, 
     area, (seen, expected) = _AREAS[name], values
     result, (figure, floor) = report.measurement(_SOURCES[area]), _busbw(report)
     slow = name == "busbw" and figure is not None and figure < (floor or 0)
+    slow |= name == "Links" and shows_on_a_port(report, Reason.RAIL_DOWN, Reason.RAIL_SLOW)
     unmeasured = Layer(name=name, outcome=LayerOutcome.NOT_MEASURED)
     if result is None or seen is None:
         return unmeasured

@@ -15,6 +15,7 @@ from trainready.facts.packed import unpack
 from trainready.findings import Model, Severity
 from trainready.reconcile.remediation.taints import BUDGET_EXCEEDED
 from trainready.rules.baseline import Baseline, place
+from trainready.rules.network.switch_ports import with_own_ports
 from trainready.topology.leaves import cables_of, leaves_of
 from trainready.topology.wiring import switch_names
 from trainready.views.ages import Age, age_of, age_of_trials
@@ -136,7 +137,7 @@ def details_of(
         node=row,
         check=check.name,
         identity=identity_of(row, report.findings, host, baseline),
-        findings=report.findings,
+        findings=with_own_ports(report),
         reasoning=tuple(reasoning(row, report, check.status, steps, partners)),
         checklist=tuple(checklist(report, host, baseline, check.spec.thresholds, now)),
         ports=tuple(_ports(report, host, baseline)),
