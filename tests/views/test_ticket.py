@@ -130,6 +130,12 @@ def test_a_files_ending_chooses_the_format(report, tmp_path):
     assert (tmp_path / "a.txt").read_text().startswith("<!doctype html>")
 
 
+def test_html_is_never_silently_written_under_another_ending(report, tmp_path):
+    refused = report("-o", tmp_path / "a.xlsx")
+    assert refused.exit_code == 2 and "no format xlsx" in refused.stderr and not any(tmp_path.iterdir())
+    assert report("--node", LOST, "-o", tmp_path / "ticket.42").stderr.endswith("ticket.42 as HTML\n")
+
+
 def test_text_from_a_node_is_no_formula_in_any_column(report):
     client, formula = stored(), "=cmd|' /C calc'!A0"
     client.objects[NODES][LOST]["spec"]["providerID"] = formula

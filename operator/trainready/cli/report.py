@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from trainready.kube import Client
 
 _FORMATS = ("html", "csv", "json")
+_OTHER_FORMATS = ("yaml", "yml", "text", "wide", "pdf", "xlsx", "xls", "ods", "tsv", "docx", "xml", "zip", "gz")
 _OUTPUT = (
     "A file, whose ending chooses .csv, .json or else HTML; or `csv` or `json` for stdout. "
     "Default: HTML on stdout in a pipe, else in NAME-TIME.html."
@@ -74,9 +75,9 @@ def report(
     impaired_taint: ImpairedTaint = TaintKeys.impaired,
 ) -> None:
     """Write a self-contained HTML page, or CSV, about a check or one node. Exit 1 if a Failure is open."""
-    if output in ("yaml", "text", "wide", "pdf", "xlsx", "tsv"):
-        fail(f"-o takes a file name, csv or json, and there is no format {output}; print the page for a PDF")
     ending = (output or "").rpartition(".")[2].lower()
+    if ending in _OTHER_FORMATS:
+        fail(f"-o writes .html, .csv or .json, and there is no format {ending}; print the page for a PDF")
     form, keys = ending if ending in _FORMATS else "html", TaintKeys(unhealthy_taint, impaired_taint)
     made = with_cluster(
         kubeconfig,
@@ -93,5 +94,5 @@ def report(
             Path(output).write_bytes(made.text.encode())
         except OSError as error:
             fail(f"cannot write {output}: {error.strerror}")
-        typer.echo(f"Wrote {output}", err=True)
+        typer.echo(f"Wrote {output}" + ("" if ending in _FORMATS else " as HTML"), err=True)
     raise typer.Exit(int(made.fails))

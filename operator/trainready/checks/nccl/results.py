@@ -105,8 +105,8 @@ def _loopback_note(trials: Trials, name: str, assessment: Assessment) -> Assessm
     if loopback is None or Reason.BUS_BANDWIDTH_LOW not in assessment.ruled_out:
         return Assessment()
     message = (
-        f"With no idle partner, it was tested through its own NICs: {rate(loopback)}, against a floor of "
-        f"{rate(trials.floors.loopback)}. That proves nothing about the paths to other nodes"
+        f"With no idle partner, the test was a loopback through the NICs: {rate(loopback)}, against a "
+        f"floor of {rate(trials.floors.loopback)}. That proves nothing about the paths to other nodes"
     )
     fix = "For a ring across nodes, request a run while a like node is idle."
     return Assessment((finding(Reason.NOT_MEASURED, message, severity=Severity.INFO, fix=fix),))
