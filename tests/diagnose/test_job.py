@@ -3,13 +3,17 @@
 import asyncio
 from dataclasses import replace
 from datetime import UTC, datetime
+from importlib import import_module
 
 import pytest
 import yaml
+from typer.testing import CliRunner
 
 from tests.diagnose import outputs as o
 from tests.reconcile.fake_jobs import pod
 from trainready.api.report import ReportStatus
+from trainready.cli import app
+from trainready.cli.run_job import _job_and_nodes
 from trainready.diagnose.answer import JobNodes, conclude
 from trainready.diagnose.formats.format import Unreadable
 from trainready.diagnose.inputs.find_job import find_job
@@ -97,14 +101,16 @@ def test_a_measured_fault_outranks_the_manifest_and_needs_no_further_test(
 class Pods:
     """A namespace whose pods have no object for their job."""
 
+    reports = ()
+
     def __init__(self, *labels):
         self.pods = [pod(f"p{i}", f"gpu-{i}", one, datetime.now(UTC)) for i, one in enumerate(labels)]
 
     async def get(self, kind, name, namespace):
         return next((p for p in self.pods if kind.plural == "pods" and p["metadata"]["name"] == name), None)
 
-    async def items(self, kind, namespace):
-        for one in self.pods:
+    async def items(self, kind, namespace=None):
+        for one in {"pods": self.pods, "nodehealthreports": self.reports}.get(kind.plural, ()):
             yield one
 
 
@@ -114,3 +120,19 @@ def test_a_job_is_found_by_its_pods_labels_or_by_one_of_its_pods():
         assert [p["metadata"]["name"] for p in asyncio.run(find_job(cluster, "team", name)).pods] == pods
     with pytest.raises(Unreadable, match=r"its GPU jobs are deleted.* other"):
         asyncio.run(find_job(cluster, "team", "typo"))
+
+
+def test_a_job_whose_pods_are_gone_is_known_by_the_suspicion_that_it_left(monkeypatch):
+    cluster = Pods()
+    sign = {"cause": "JobFailed", "since": "2026-01-01T00:00:00Z", "message": "It failed"}
+    cluster.reports = [
+        {"metadata": {"name": node}, "spec": {"nodeName": node}, "status": {"suspicion": sign | {"job": job}}}
+        for node, job in (("a", "team/llm"), ("b", "team/llm"), ("c", "other/llm"))
+    ]
+    command = import_module("trainready.cli.diagnose")
+    monkeypatch.setattr(command, "with_cluster", lambda _, __, work: asyncio.run(work(cluster)))
+
+    text = CliRunner().invoke(app, ["diagnose", "--job", "team/llm"]).stdout
+    assert "Job team/llm is gone, and ran on 2 nodes: a, b" in text and "a, b: It failed" in text
+    assert text.endswith("Run next: trainready run --job team/llm\n")
+    assert asyncio.run(_job_and_nodes(cluster, "team", "llm")) == ("team/llm", False, {"a", "b"})

@@ -99,7 +99,7 @@ def diagnose(
         fail(error)
     if output == "json":
         typer.echo(json.dumps(answer.as_json(), indent=2))
-    elif answer.files:
+    elif answer.files or answer.evidence.job:
         typer.echo(render(answer), nl=False)
     for path, why in answer.problems:
         typer.echo(

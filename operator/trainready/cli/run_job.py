@@ -59,9 +59,12 @@ class JobRequest:
 async def _job_and_nodes(client: Client, namespace: str, name: str) -> tuple[str, bool, set[str]]:
     """The job under the name that its pods carry, whether it runs, and its nodes."""
     try:
-        pods = (await find_job(client, namespace, name)).pods
+        found = await find_job(client, namespace, name)
     except Unreadable as error:
         raise NoAnswer(str(error)) from None
+    if found.suspects:
+        return f"{namespace}/{name}", False, set(found.suspects)
+    pods = found.pods
     job = next((job_of(pod) for pod in pods if gpu_nodes([pod])), None)
     if job is None:
         raise NoAnswer(f"{namespace}/{name} has no GPU pod on a node; if its pods were deleted, use --node")

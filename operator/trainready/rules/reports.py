@@ -48,7 +48,10 @@ def unread(job: RunningJob) -> Iterator[Cited]:
     if job.cut_logs:
         limit = f"At most {MAX_LOG_BYTES >> 20} MiB from each of {MAX_LOGS} pods is read"
         yield unmeasured(f"{limit}, which cuts {listed(job.cut_logs)}.", by_hand)
-    if not (job.logs_recognised or job.refused_logs):
+    if job.nodes and not job.pods:
+        message = "The job's pods and their logs are gone. Only its nodes that are still under suspicion are known."
+        yield unmeasured(message, "If you have kept its logs, run `trainready diagnose FILE`.")
+    elif not (job.logs_recognised or job.refused_logs):
         pods = f"`kubectl get pods -n {job.namespace}`"
         message = f"The logs of the job's {counted(len(job.pods), 'pod')} hold nothing to judge."
         yield unmeasured(message, f"Set NCCL_DEBUG=INFO in the job, and check its pods with {pods}.")

@@ -57,7 +57,8 @@ class JobView(Model):
     name: str
     time: Time
     """When it was read."""
-    began: Time
+    began: Time | None
+    """Unset if neither the job nor any of its pods is left."""
     running: bool
     nodes: tuple[JobNode, ...]
     nodes_with_traffic: int
@@ -129,7 +130,7 @@ def _node(name: str, report: ReportStatus | None, changes: Iterable[Change], now
 
 def job_view(
     name: str,
-    body: Json,
+    body: Json | None,
     pods: Sequence[Json],
     reported: Iterable[tuple[str, ReportStatus]],
     joined: Mapping[str, datetime],
@@ -140,16 +141,16 @@ def job_view(
     order = (Verdict.HEALTHY, Verdict.UNTESTED, Verdict.UNKNOWN, Verdict.IMPAIRED, Verdict.UNHEALTHY)
     reports = dict(sorted(reported, key=lambda entry: order.index(entry[1].verdict)))
     members = [member for member in map(member_of, pods) if member and member.has_gpus]
-    created = (one["metadata"].get("creationTimestamp") for one in (body, *pods))
-    began = min(map(datetime.fromisoformat, filter(None, created)), default=now)
+    created = (one["metadata"].get("creationTimestamp") for one in (body, *pods) if one)
+    began = min(map(datetime.fromisoformat, filter(None, created)), default=None)
     placement = placement_of(members)
     readings = job_traffic(placement, reports) if placement else {}
-    names = sorted({member.node for member in members}, key=natural)
+    names = sorted({member.node for member in members} or reports, key=natural)
     repairs = _repairs(machines)
 
     def recent(node: str) -> Iterator[Change]:
         changes = _changes(reports.get(node) or ReportStatus(), joined.get(node), repairs.get(node, ()))
-        return (one for one in changes if one.time >= began - LOOK_BACK)
+        return (one for one in changes if one.time >= (began or now) - LOOK_BACK)
 
     return JobView(
         name=name,

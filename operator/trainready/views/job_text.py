@@ -26,9 +26,12 @@ def _why_no_pass(node: JobNode, job: JobView) -> str:
 
 
 def _change(change: Change, job: JobView) -> str:
+    when = f"{change.what} {relative(change.time, job.time)}"
+    if job.began is None:
+        return when
     gap = (job.began - change.time).total_seconds()
     order = f"{span(gap)} before the job began" if gap >= 0 else "after the job began"
-    return f"{change.what} {relative(change.time, job.time)}, {order}"
+    return f"{when}, {order}"
 
 
 def _traffic(job: JobView) -> str:
@@ -47,8 +50,11 @@ def _traffic(job: JobView) -> str:
 def job_lines(job: JobView) -> Iterator[Text]:
     nodes, now = job.nodes, job.time
     names = ranges((node.name for node in nodes), 6)
-    state = f"began {relative(job.began, now)}" + ("" if job.running else " and has ended")
-    yield line((f"Job {job.name}", "bold"), f" {state}, on {counted(len(nodes), 'node')}: {names}")
+    state, recently = "is gone, and ran", "in the last day"
+    if job.began:
+        state = f"began {relative(job.began, now)}" + ("," if job.running else " and has ended,")
+        recently = "from a day before the job began"
+    yield line((f"Job {job.name}", "bold"), f" {state} on {counted(len(nodes), 'node')}: {names}")
     yield from _section(
         "Failing", grouped((one.name, ", ".join(one.failures)) for one in nodes if one.failures)
     )
@@ -56,7 +62,7 @@ def job_lines(job: JobView) -> Iterator[Text]:
     yield from _section("No valid pass", grouped(lacking), "none")
     changes = sorted(((one.name, c) for one in nodes for c in one.changes), key=lambda e: now - e[1].time)
     changed = grouped((name, _change(change, job)) for name, change in changes)
-    yield from _section("Repaired or new", changed, "none, from a day before the job began")
+    yield from _section("Repaired or new", changed, f"none, {recently}")
     oldest_first = sorted(nodes, key=lambda one: one.probe.time.timestamp() if one.probe else 0)
     probes = ((one.name, one.probe.words(now) if one.probe else "never") for one in oldest_first)
     yield from _section("Last probe", grouped(probes))

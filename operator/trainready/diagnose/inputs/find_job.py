@@ -28,9 +28,11 @@ _KINDS = (
 class FoundJob:
     namespace: str
     name: str
-    body: Json
-    """The job's object. For a group of pods that has none, it is one of its GPU pods."""
+    body: Json | None
+    """The job's object. For a group of pods that has none, it is one of its GPU pods, if any is left."""
     pods: list[Json]
+    suspects: tuple[str, ...] = ()
+    """If its pods are gone, the nodes that are still under suspicion because of it."""
 
 
 async def allowed(client: Client, kind: Kind, name: str, namespace: str | None) -> Json | None:
@@ -44,13 +46,23 @@ def _in_order(pods: list[Json]) -> list[Json]:
     return sorted(pods, key=lambda pod: (len(pod["metadata"]["name"]), pod["metadata"]["name"]))
 
 
+async def _suspects(client: Client, job: str) -> tuple[str, ...]:
+    nodes = set()
+    with ignoring(403, 404):
+        async for report in client.items(kinds.REPORTS):
+            if ((report.get("status") or {}).get("suspicion") or {}).get("job") == job:
+                nodes.add(report["spec"]["nodeName"])
+    return tuple(sorted(nodes))
+
+
 async def find_job(client: Client, namespace: str, name: str) -> FoundJob:
-    """The job of that name, or else the pods that carry it as their job's, or else the pod."""
+    """The job of that name, or else the pods that carry it as their job's, the pod, or the reports on it."""
     for kind, label in _KINDS:
         if body := await allowed(client, kind, name, namespace):
             selector = f"{label}={(body.get('status') or {}).get('rayClusterName') or name}"
             pods = [pod async for pod in client.items(kinds.PODS, namespace, labelSelector=selector)]
-            return FoundJob(namespace, name, body, _in_order(pods))
+            suspects = () if pods else await _suspects(client, f"{namespace}/{name}")
+            return FoundJob(namespace, name, body, _in_order(pods), suspects)
     pods, others = [], set()
     with ignoring(403):
         async for pod in client.items(kinds.PODS, namespace):
@@ -62,5 +74,7 @@ async def find_job(client: Client, namespace: str, name: str) -> FoundJob:
         pods = [body]
     if pods := _in_order(pods):
         return FoundJob(namespace, name, next((pod for pod in pods if gpu_nodes([pod])), pods[0]), pods)
+    if suspects := await _suspects(client, f"{namespace}/{name}"):
+        return FoundJob(namespace, name, None, [], suspects)
     known = f"; its GPU jobs are {listed(sorted(others), 5)}" if others else ""
     raise Unreadable(f"namespace {namespace} has no job or pod named {name} that you may read{known}")

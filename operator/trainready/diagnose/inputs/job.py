@@ -63,13 +63,13 @@ async def collect(
     client: Client, found: FoundJob, intake: Intake, keep: Callable[[str, str], None] | None
 ) -> RunningJob:
     namespace, body, pods = found.namespace, found.body, found.pods
-    text = yaml.safe_dump_all(
-        map(_as_written, [body, *await _related(client, body, namespace)]), sort_keys=False
-    )
-    intake.read(
-        [Source(f"{body['kind'].lower()}/{body['metadata']['name']}", io.BytesIO(text.encode()))], keep
-    )
+    if body:
+        objects = map(_as_written, [body, *await _related(client, body, namespace)])
+        text = yaml.safe_dump_all(objects, sort_keys=False)
+        path = f"{body['kind'].lower()}/{body['metadata']['name']}"
+        intake.read([Source(path, io.BytesIO(text.encode()))], keep)
     job = RunningJob(namespace, {f"{namespace}/{pod['metadata']['name']}" for pod in pods})
+    job.nodes |= {node: node for node in found.suspects}
     placed = [pod for pod in pods if pod["spec"].get("nodeName")]
     claimed: list[int] = []
     for pod in placed:
