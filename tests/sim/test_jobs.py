@@ -1,10 +1,16 @@
 """The simulator's queue of jobs."""
 
+from types import SimpleNamespace
+
 import pytest
 
+from trainready.facts.pod.template import Template
+from trainready.rules.pod.template import SMALL_SHM_BYTES
 from trainready.sim import SimError
+from trainready.sim.cluster.job_queue import Training, is_open
 from trainready.sim.hardware.fleet import parse
-from trainready.sim.jobs import JobQueue, Jobs
+from trainready.sim.hardware.world import World
+from trainready.sim.jobs import JobQueue, Jobs, TrainingJob
 
 
 def test_it_fills_the_quota_and_no_more():
@@ -27,3 +33,18 @@ def test_a_job_that_no_longer_fits_the_cluster_blocks_nothing():
 def test_a_bad_queue_is_refused(jobs):
     with pytest.raises(SimError, match="jobs"):
         parse(f"jobs: {jobs}")
+
+
+def test_a_closed_node_counts_only_while_it_has_a_job_and_pods_have_shared_memory():
+    world, pods = World(parse("nodes: 5")), SimpleNamespace(items={})
+    training = Training(None, world, SimpleNamespace(pods=pods))
+    hard, soft = ({"taints": [{"effect": effect}]} for effect in ("NoSchedule", "PreferNoSchedule"))
+    for name, spec in zip(world.hosts, (hard, hard, {"unschedulable": True}, soft, {}), strict=True):
+        training._open.items[name] = is_open({"spec": spec})
+    assert training.quota() == 2
+
+    pod = pods.items["default/job"] = training._template(TrainingJob("job", 1, 10, False))
+    pod["spec"]["nodeName"] = "gpu-0000"
+    assert training.quota() == 3
+    shm = Template.read(pod).shm_bytes
+    assert shm is None or shm > SMALL_SHM_BYTES

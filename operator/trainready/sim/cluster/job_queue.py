@@ -4,7 +4,8 @@ import asyncio
 from typing import NoReturn
 
 from trainready.kube import Client, Json
-from trainready.kube.kinds import PODS
+from trainready.kube.informer import Informer
+from trainready.kube.kinds import NODES, PODS
 from trainready.sim.cluster import node_objects
 from trainready.sim.cluster.calls import each, ensure, with_retries
 from trainready.sim.cluster.deadlines import end_pod
@@ -16,20 +17,41 @@ POLL_SECONDS = 0.1
 JOB_LABEL = "batch.kubernetes.io/job-name"
 
 
+def is_open(node: Json) -> bool:
+    """Whether a pod without tolerations may be placed on the node."""
+    spec = node["spec"]
+    repels = any(taint["effect"] != "PreferNoSchedule" for taint in spec.get("taints") or ())
+    return not (repels or spec.get("unschedulable"))
+
+
 class Training:
     """Admits jobs, and ends each when its time is up or when it has lost a pod."""
 
     def __init__(self, client: Client, world: World, kubelets: Kubelets) -> None:
         self._client, self._world, self._pods = client, world, kubelets.pods
         self._queue, self._used = JobQueue(world.fleet.seed), 0
+        self._open = Informer(client, NODES, is_open, lambda old, new: None)
+
+    def quota(self) -> int:
+        """The nodes that the queue's jobs have or could get. A tainted node counts until its job ends."""
+        fleet, pods = self._world.fleet, self._pods.items.values()
+        ours = {
+            pod["spec"].get("nodeName")
+            for pod in pods
+            if pod["metadata"]["namespace"] == "default" and JOB_LABEL in (pod["metadata"].get("labels") or {})
+        }
+        usable = self._world.hosts.keys() - {*fleet.busy, *fleet.misaligned, *fleet.not_ready}
+        return sum(self._open.items.get(name) or name in ours for name in usable)
 
     async def run(self) -> NoReturn:
+        while not self._world.fleet.jobs:
+            await asyncio.sleep(POLL_SECONDS)
         async with asyncio.TaskGroup() as group:
+            group.create_task(self._open.run())
+            await self._open.synced.wait()
             while True:
-                fleet, hosts = self._world.fleet, self._world.hosts
-                if fleet.jobs:
-                    quota = len(hosts.keys() - {*fleet.busy, *fleet.misaligned, *fleet.not_ready})
-                    for job in self._queue.admit(fleet.jobs, quota, self._used):
+                if jobs := self._world.fleet.jobs:
+                    for job in self._queue.admit(jobs, self.quota(), self._used):
                         self._used += job.nodes
                         group.create_task(self._run(job, self._template(job)))
                 await asyncio.sleep(POLL_SECONDS)
@@ -38,7 +60,7 @@ class Training:
         """A whole-node pod for the fleet's first pool."""
         pod = node_objects.training_pod(next(iter(self._world.hosts.values())), self._world.fleet)
         pod["metadata"]["labels"] = {JOB_LABEL: job.name}
-        pod["spec"] = {"containers": pod["spec"]["containers"], "restartPolicy": "Never"}
+        pod["spec"] = {key: pod["spec"][key] for key in ("containers", "volumes")} | {"restartPolicy": "Never"}
         return pod
 
     async def _run(self, job: TrainingJob, template: Json) -> None:

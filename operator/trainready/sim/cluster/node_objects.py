@@ -156,6 +156,7 @@ def training_pod(host: Host, fleet: Fleet) -> Json:
         "command": ["torchrun", "train.py"],
         "resources": {"limits": limits},
         "securityContext": {"capabilities": {"add": ["IPC_LOCK"]}},
+        "volumeMounts": [{"name": "shm", "mountPath": "/dev/shm"}],
     }
     return {
         "metadata": {
@@ -166,6 +167,7 @@ def training_pod(host: Host, fleet: Fleet) -> Json:
         },
         "spec": {
             "containers": [container],
+            "volumes": [{"name": "shm", "emptyDir": {"medium": "Memory"}}],
             "affinity": {"nodeAffinity": required},
             "tolerations": [{"operator": "Exists", "effect": "NoSchedule"}],
         },
