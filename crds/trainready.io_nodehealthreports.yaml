@@ -607,6 +607,11 @@ spec:
                       do not count.
                     type: string
                     format: date-time
+                  flapTime:
+                    description: When it last warned of a flap. A host probe follows, since the cable may have been
+                      moved.
+                    type: string
+                    format: date-time
               suspicion:
                 description: A sign that the node may be faulty. It orders a test, which ends it, and never taints.
                 type: object

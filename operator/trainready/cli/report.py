@@ -16,7 +16,21 @@ if TYPE_CHECKING:
     from trainready.kube import Client
 
 _FORMATS = ("html", "csv", "json")
-_OTHER_FORMATS = ("yaml", "yml", "text", "wide", "pdf", "xlsx", "xls", "ods", "tsv", "docx", "xml", "zip", "gz")
+_OTHER_FORMATS = (
+    "yaml",
+    "yml",
+    "text",
+    "wide",
+    "pdf",
+    "xlsx",
+    "xls",
+    "ods",
+    "tsv",
+    "docx",
+    "xml",
+    "zip",
+    "gz",
+)
 _OUTPUT = (
     "A file, whose ending chooses .csv, .json or else HTML; or `csv` or `json` for stdout. "
     "Default: HTML on stdout in a pipe, else in NAME-TIME.html."

@@ -49,7 +49,9 @@ def unread(job: RunningJob) -> Iterator[Cited]:
         limit = f"At most {MAX_LOG_BYTES >> 20} MiB from each of {MAX_LOGS} pods is read"
         yield unmeasured(f"{limit}, which cuts {listed(job.cut_logs)}.", by_hand)
     if job.nodes and not job.pods:
-        message = "The job's pods and their logs are gone. Only its nodes that are still under suspicion are known."
+        message = (
+            "The job's pods and their logs are gone. Only its nodes that are still under suspicion are known."
+        )
         yield unmeasured(message, "If you have kept its logs, run `trainready diagnose FILE`.")
     elif not (job.logs_recognised or job.refused_logs):
         pods = f"`kubectl get pods -n {job.namespace}`"

@@ -72,7 +72,11 @@ class NodeRow(Model):
     @property
     def links(self) -> str | None:
         """Its links, as a phrase that stands alone."""
-        return self.slowest_link if self.link_down or not self.link_speed else f"slowest NIC at {self.link_speed}"
+        return (
+            self.slowest_link
+            if self.link_down or not self.link_speed
+            else f"slowest NIC at {self.link_speed}"
+        )
 
     @property
     def slow(self) -> bool:

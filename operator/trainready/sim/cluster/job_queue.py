@@ -38,7 +38,8 @@ class Training:
         ours = {
             pod["spec"].get("nodeName")
             for pod in pods
-            if pod["metadata"]["namespace"] == "default" and JOB_LABEL in (pod["metadata"].get("labels") or {})
+            if pod["metadata"]["namespace"] == "default"
+            and JOB_LABEL in (pod["metadata"].get("labels") or {})
         }
         usable = self._world.hosts.keys() - {*fleet.busy, *fleet.misaligned, *fleet.not_ready}
         return sum(self._open.items.get(name) or name in ours for name in usable)
@@ -60,7 +61,9 @@ class Training:
         """A whole-node pod for the fleet's first pool."""
         pod = node_objects.training_pod(next(iter(self._world.hosts.values())), self._world.fleet)
         pod["metadata"]["labels"] = {JOB_LABEL: job.name}
-        pod["spec"] = {key: pod["spec"][key] for key in ("containers", "volumes")} | {"restartPolicy": "Never"}
+        pod["spec"] = {key: pod["spec"][key] for key in ("containers", "volumes")} | {
+            "restartPolicy": "Never"
+        }
         return pod
 
     async def _run(self, job: TrainingJob, template: Json) -> None:
