@@ -77,18 +77,19 @@ def _described(trials: Trials, conclusion: Conclusion, blame: Blame, name: str |
     step = trials.worst_step(next(iter(trials.jobs[best.job].values())))[0]
     ring = "ring over one rail" if step.startswith("rail/") else "ring"
     pairs = [one for one in rings if len(one.members) == 2] or rings
-    partners = listed(sorted({other for one in pairs for other in one.members} - {name or ""}), 4)
+    others = {other for one in pairs for other in one.members} - {name or ""}
+    partners, good = listed(sorted(others), 4), listed(sorted(others & conclusion.passed), 4)
+    company = f"With {partners}" if partners else "Looped through its own NICs"
     place = blame.part.name or f"{len(blame.nodes)} nodes ({listed(blame.nodes, 4)})"
     reason, block, fix = Reason.NCCL_FAILED if crashed else Reason.BUS_BANDWIDTH_LOW, None, {}
     if name and named:
-        message = f"Paired with good nodes ({partners}), the {ring} {seen}"
+        message = f"{f'Paired with good nodes ({good}),' if good else company} the {ring} {seen}"
     elif name and blame.unfit and _alone_in_its_block(trials, name) and _loops_badly(tries):
         reason, block, named = Reason.RAIL_DOWN if crashed else Reason.RAIL_SLOW, trials.block(name), True
         message = f"Every {ring} through {name} {seen}. It is the only node of {block}, "
         message += "so the cause may be its own NIC or the switch"
         fix["fix"] = "Check the NIC and its cable, then the leaf switch that the cable leads to."
     elif name:
-        company = f"With {partners}" if partners else "Looped through its own NICs"
         message = f"{company} the {ring} {seen}. This node or a switch may be the cause: {blame.doubt}"
     elif kind is Kind.LEAF:
         reason, block = Reason.RAIL_DOWN if crashed else Reason.RAIL_SLOW, blame.part.name

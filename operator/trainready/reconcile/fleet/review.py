@@ -17,6 +17,7 @@ from trainready.facts.node import Node
 from trainready.findings import Reason
 from trainready.reconcile.health.cabling import with_switches
 from trainready.reconcile.health.edits import under_these_tests
+from trainready.reconcile.health.explained import explained_by_switches
 from trainready.reconcile.health.lifecycle import quarantine, retest_now, set_selected
 from trainready.reconcile.health.outlived import outlived
 from trainready.reconcile.health.results import inherit, new_report, refreshed
@@ -137,6 +138,7 @@ def review(spec: CheckSpec, state: State, reports: Mapping[str, ReportStatus], n
     for names in like_nodes(nodes, current):
         like = {name: current[name] for name in names if name in current}
         like |= outlived(spec, state, like, now)
+        like |= explained_by_switches(spec, like)
         like |= isolated(spec, like)
         faults = shared_faults(like, len(names))
         shared += with_severities(spec, (fault.as_finding() for fault in faults.values()))
