@@ -63,3 +63,19 @@ def test_a_partner_behind_a_slow_switch_is_not_called_good():
     (found,) = run.failures[gpu(0)]
     assert found.message.startswith("Paired with good nodes (gpu-") and found.rail == 5
     assert not [name for name in run.impaired if name in found.message]
+
+
+def test_a_retest_with_no_partner_keeps_the_nic_and_port_that_a_partner_showed():
+    cluster = fleet(bad_nodes=NIC)
+    (first,) = run_on(cluster, 0, 4).failures[gpu(0)]
+    assert first.ambiguous and first.rail == 5 and first.device and first.port
+
+    for _ in range(2):
+        (found,) = run_on(cluster, 0).failures[gpu(0)]
+        assert (found.rail, found.device, found.switch, found.port) == (
+            5,
+            first.device,
+            first.switch,
+            first.port,
+        )
+        assert found.message.startswith("Looped") and found.message.count(f"rail 5 ({first.device})") == 1

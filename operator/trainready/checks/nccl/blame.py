@@ -232,6 +232,18 @@ def _by_its_warnings(trials: Trials, name: str, found: NodeFinding) -> NodeFindi
     )
 
 
+def _with_earlier_rail(trials: Trials, name: str, found: NodeFinding) -> NodeFinding:
+    """A failure that names no rail, with the one that its last test named, unless that has passed since."""
+    if found.reason not in RING_FAULTS or found.rail is not None or found.device:
+        return found
+    earlier = (f for f in trials.cluster.reports[name].findings if f.reason is found.reason and f.fails)
+    old = next((f for f in earlier if f.rail is not None and f.device), None)
+    if old is None or any(one.good and one.rail == old.rail for one in trials.tries_of.get(name, ())):
+        return found
+    message = one_line(f"{found.message}. An earlier test traced it to rail {old.rail} ({old.device})")
+    return found.replace(message=message, rail=old.rail, device=old.device)
+
+
 def _by_threshold(trials: Trials, found: NodeFinding) -> NodeFinding:
     """The finding, marked if its figure would pass without spec.thresholds."""
     fixed = trials.pool.spec.thresholds
@@ -262,5 +274,6 @@ def assess(trials: Trials, conclusion: Conclusion) -> dict[str, Assessment]:
             _by_its_warnings(trials, name, _unless_a_burst(trials, name, as_node_finding(one)))
             for one in whole.findings
         )
-        assessments[name] = Assessment(tuple(_by_threshold(trials, one) for one in named), whole.ruled_out)
+        marked = (_by_threshold(trials, _with_earlier_rail(trials, name, one)) for one in named)
+        assessments[name] = Assessment(tuple(marked), whole.ruled_out)
     return assessments
