@@ -26,7 +26,7 @@ _NOT_RUN = re.compile(
     r"|(sudo |\w+=\S+ )?(make |\.venv/)|export TRAINREADY_|.*\$E2E_"
 )
 """The lines that no test types: comments, installers, tools for real hardware, and the tests themselves."""
-_VARIES = re.compile(r"\b\d+[smh]\b|\d+(?=GB/s)|(?<=ib_write_bw )\d+|gpu-\d+, gpu-\d+")
+_VARIES = re.compile(r"\b\d+[smh]\b|\d+(?=GB/s)|(?<=ib_write_bw )\d+|gpu-\d+(, gpu-\d+)+")
 """What differs from one run to the next: ages, measured speeds and partners."""
 
 
