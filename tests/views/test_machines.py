@@ -6,7 +6,8 @@ from datetime import timedelta
 import pytest
 
 from tests.reconcile.fake_cluster import START
-from tests.reconcile.repair.fleets import BAD, lemon
+from tests.reconcile.repair.fleets import BAD, breaks, fleet, lemon, mended, xid
+from tests.views.builders import status
 from tests.views.fleets import Stored
 from trainready.api.machine import Happening, MachineHistory, history_object
 from trainready.checks.task import OperatorSettings
@@ -84,3 +85,12 @@ def test_a_machine_is_found_by_any_of_its_names_and_its_text_stays_text(wanted):
     (machine,) = read(wanted)
     text = "\n".join(line.plain for line in timeline_lines(machine))
     assert "4 failures in 30 days" in text and "GPUMissing: [bold]" in text and "\x1b" not in text
+
+
+@pytest.mark.exhaustive
+def test_status_says_that_a_repair_is_requested_or_what_it_waits_for():
+    cluster = breaks(fleet(nodes=6), xid(1)).wait(minutes=2)
+    assert "Repair: gpu-0001: Reboot requested " in status(cluster)
+
+    text = status(breaks(mended(cluster).wait(minutes=10), xid(2)).wait(minutes=2))
+    assert "Repair: gpu-0002: Reboot waits (DailyLimit). spec.repair.maxNodes allows 1 machine a day" in text

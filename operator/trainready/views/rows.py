@@ -5,6 +5,7 @@ from datetime import datetime
 from pydantic import Field
 
 from trainready.api.names import OPT_OUT_LABEL, TaintKeys
+from trainready.api.repair import RepairProgress
 from trainready.api.report import Measurements, NodeState, ReportStatus, Suspicion, Verdict
 from trainready.api.status import Stage
 from trainready.api.units import Bandwidth, Time
@@ -37,6 +38,7 @@ class NodeRow(Model):
     jobs: tuple[str, ...] = ()
     """The jobs on it, if it has a failure."""
     suspicion: Suspicion | None = None
+    repair: RepairProgress | None = None
     reasons: tuple[Reason, ...] = ()
     """The reasons of its failures and warnings."""
     rails: int = 0
@@ -130,6 +132,7 @@ def with_report(row: NodeRow, report: ReportStatus, now: datetime) -> NodeRow:
         workloads=next((found.workloads for found in report.findings if found.workloads), ()),
         jobs=report.jobs or (),
         suspicion=report.suspicion,
+        repair=report.repair,
         reasons=tuple(dict.fromkeys(f.reason for f in report.findings if f.severity is not Severity.INFO)),
         rails=max((entry.rail + 1 for entry in report.gpu_nic_map if entry.rail is not None), default=0),
         links_probed=probed is not None and Area.LINKS in report.measured,

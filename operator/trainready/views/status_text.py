@@ -7,13 +7,14 @@ from itertools import groupby
 
 from rich.text import Text
 
+from trainready.api.repair import RepairProgress, RepairState
 from trainready.api.report import Verdict
 from trainready.findings import RepairAction, Severity, fix_of
 from trainready.rules.common import counted
 from trainready.views.finding_groups import FindingGroup
 from trainready.views.fleet import FleetView
 from trainready.views.rows import NodeRow
-from trainready.views.suspicion import suspects
+from trainready.views.suspicion import grouped, suspects
 from trainready.views.terminal import Piece, command, heading, line, styled
 from trainready.views.words import bandwidth, doing, ranges, relative, span
 
@@ -113,6 +114,14 @@ def _taints(cause: FindingGroup, rows: list[NodeRow]) -> Iterator[str]:
         yield from [f"{count:,} {words}"] * bool(count)
 
 
+def _progress(repair: RepairProgress, now: datetime) -> str:
+    if repair.state is RepairState.REQUESTED:
+        return f"{repair.action} requested {relative(repair.since, now)}"
+    if repair.state is RepairState.RETESTING:
+        return f"{repair.action} no longer requested. {repair.message}"
+    return f"{repair.action} waits ({repair.state}). {repair.message}"
+
+
 def _cause(cause: FindingGroup, rows: Mapping[str, NodeRow], now: datetime) -> Iterator[Text]:
     place = [cause.block, f"rail {cause.rail}" if cause.block and cause.rail is not None else None]
     affected = [rows[name] for name in cause.nodes]
@@ -143,6 +152,9 @@ def _cause(cause: FindingGroup, rows: Mapping[str, NodeRow], now: datetime) -> I
     yield line("    Fix: ", fix_of(cause))
     if cause.action is not RepairAction.NONE:
         yield line("    Action: ", str(cause.action))
+    repairs = ((row.name, row.repair) for row in affected if cause.fails)
+    states = ((name, _progress(one, now)) for name, one in repairs if one and one.reason is cause.reason)
+    yield from (line("    Repair: ", text) for text in grouped(states))
 
 
 def _suspects(fleet: FleetView) -> Iterator[Text]:

@@ -160,7 +160,7 @@ class _Planner:
         if machine not in today and len(today) >= self._limit:
             free = sorted(today.values())[len(today) - self._limit] + DAY
             self._again_at(free)
-            had = f"{cause.reason} has had {counted(len(today), 'machine')} repaired within a day"
+            had = f"spec.repair.maxNodes allows {counted(self._limit, 'machine')} a day for {cause.reason}"
             return RepairState.DAILY_LIMIT, f"{had}. The next may follow at {timestamp(free)}."
         if not in_repair(node) and self._in_repair + self._granted >= self._limit:
             return RepairState.BUDGET_FULL, f"spec.repair.maxNodes allows {self._limit} in repair at once."
