@@ -141,6 +141,8 @@ def test_the_manuals_commands_run_as_written_and_print_what_it_quotes(reader):
     sim.api = Api(Path(os.environ["KUBECONFIG"]))
     sim.wait("the check's first status", lambda: sim.api.items(CHECKS)[0].get("status"))
     be_on_call(reader)
+    reader.follow("docs/repair.md")
+    reader.follow("docs/turns.md")
 
     # The other pages need only a check that is not Ready, and a small fleet gives that sooner.
     sim.set_fleet(nodes=5, busy=[gpu(0)], faults=[fault("link-down", 3), fault("link-down", 4)])
