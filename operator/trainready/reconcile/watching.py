@@ -131,7 +131,7 @@ def _delay(watch: Watch, facts: WatchFacts, now: datetime) -> int | None:
 def _filed(
     spec: CheckSpec, name: str, report: ReportStatus, facts: WatchFacts, assessment: Assessment, now: datetime
 ) -> ReportStatus:
-    """The report with the findings that are new. The host probe follows a flap and a failure's start or end."""
+    """The report with the findings that are new. The host probe follows a flap, and a failure or its end."""
     stored = [found for result in report.results for found in result.findings]
     failing = {found.identity for found in stored if found.fails}
     known = {(found.identity, found.severity, found.message) for found in stored}
