@@ -6,7 +6,7 @@ Its steps mean different things, and each has its own floor: a loopback is slowe
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from trainready.api.trial import Readings, passes
+from trainready.api.trial import LONG_TRIES, Readings, passes
 from trainready.facts.files import Document, FileEvidence
 from trainready.facts.nccl import NcclOutput
 from trainready.findings import Finding, Reason, Scope, Severity, finding
@@ -26,8 +26,8 @@ from trainready.rules.nccl.results import (
     tally,
 )
 from trainready.rules.network.perftest import write_clause
+from trainready.search import Candidates, Member, Try, conclude
 
-_PAIRS_FOR_UNEVEN_PATHS = 3
 _NODES_FOR_A_LEAF = 3
 _ANOTHER_PARTNER = "Repeat the test with another partner for each node."
 _BETWEEN = "Each node passes through its own NICs, so the cause lies between them: an uplink or a switch"
@@ -45,9 +45,24 @@ class _Log:
     def floor(self, label: str) -> float:
         return self.launcher_log.floors.get(label, 0)
 
-    @property
-    def fast_at_times(self) -> bool:
-        return any(tally(ring, self.floor(label))[0] for label, ring in self.of_kind("together").items())
+    def tries(self, job: str) -> Iterator[Try]:
+        """Its worst ring's tries and their follow-ups. With no block known, any ring may cross."""
+        rings, nodes = self.of_kind("together"), tuple(self.launcher_log.workers)
+        if not (rings and nodes):
+            return
+        ring = max(rings, key=lambda label: sum(tally(rings[label], self.floor(label))[1:]))
+        for number, best in enumerate((0.0,) * rings[ring].crashes + rings[ring].bus_bandwidth):
+            yield Try(job, 0, (0, number), nodes, best, self.floor(ring), crosses=True)
+        for label in self.launcher_log.steps:
+            pair, step = split_label(label)
+            if (pair and step == ring) or step.startswith("loopback/"):
+                group = tuple(pair) or (step.partition("/")[2],)
+                for slot, figure in self.launcher_log.by_slot(label).items():
+                    yield Try(job, 0, (slot,), group, figure or 0, self.floor(step), crosses=bool(pair))
+        for label, one in read_rails(self.launcher_log):
+            group = tuple(split_label(label)[0]) or nodes
+            place = one.slot or 0, LONG_TRIES + one.rail, sorted({*nodes, *group}).index(min(group))
+            yield Try(job, 0, place, group, one.bus_bandwidth or 0, self.floor(label), True, one.rail)
 
     def seen(self, label: str) -> Citation:
         readings = self.launcher_log.readings(label) or Readings()
@@ -160,22 +175,25 @@ def _judge_one(log: _Log, files: FileEvidence) -> Iterator[Cited]:
 
 
 def judge_launcher_logs(documents: Sequence[Document[LauncherLog]], files: FileEvidence) -> list[Cited]:
-    """Each log's findings. Pairs that are slow only at times, though each node loops well, point to ECMP."""
-    logs = [_Log(document.path, document.value) for document in documents]
-    found = [(log, result) for log in logs for result in _judge_one(log, files)]
-    uneven = {
-        tuple(log.launcher_log.workers): log
-        for log, result in found
-        if _BETWEEN in result.finding.message and log.fast_at_times
-    }
-    if len(uneven) < _PAIRS_FOR_UNEVEN_PATHS:
+    """Each log's findings. The operator's search decides whether slow rings are only uneven paths."""
+    logs = {str(number): _Log(document.path, document.value) for number, document in enumerate(documents)}
+    found = [(job, result) for job, log in logs.items() for result in _judge_one(log, files)]
+    between = {job for job, result in found if _BETWEEN in result.finding.message}
+    if not between:
         return [result for _, result in found]
-    fast = {node for log in logs if log.fast_at_times for node in log.launcher_log.workers}
-    message = f"Rings of {len(uneven)} pairs were slow on some tries and fast on others"
-    evidence = (log.seen(label) for log in uneven.values() for label in log.of_kind("together"))
-    return [cited(finding(Reason.ECMP_IMBALANCE, message), *evidence)] + [
+    members = {node: Member() for log in logs.values() for node in log.launcher_log.workers}
+    tries = [one for job, log in logs.items() for one in log.tries(job)]
+    conclusion = conclude(Candidates(members, len(members), len(members), seed=""), tries)
+    slow = [one for blame in conclusion.blames if blame.uneven for one in blame.tries]
+    uneven = {one.job for one in slow if conclusion.passed.issuperset(logs[one.job].launcher_log.workers)}
+    message = f"{len(slow)} tries between nodes were slow and the rest fast, among nodes that pass"
+    evidence = [
+        log.seen(ring) for job, log in logs.items() if job in uneven for ring in log.of_kind("together")
+    ]
+    warning = [cited(finding(Reason.ECMP_IMBALANCE, message), *evidence)] if uneven else []
+    return warning + [
         result
-        for log, result in found
-        if (result.finding.reason, result.finding.scope) != (Reason.BUS_BANDWIDTH_LOW, Scope.FABRIC)
-        or not fast.issuperset(log.launcher_log.workers)
+        for job, result in found
+        if job not in uneven
+        or (result.finding.reason, result.finding.scope) != (Reason.BUS_BANDWIDTH_LOW, Scope.FABRIC)
     ]
