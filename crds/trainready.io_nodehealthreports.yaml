@@ -671,6 +671,10 @@ spec:
                       held for it.
                     type: string
                     format: date-time
+                  partnerTurns:
+                    description: How often partners were held for its present failure. It is 0 after a turn of the
+                      node's own.
+                    type: integer
                   suspectedTime:
                     description: When suspicion last held the node. It does so at most once in six hours.
                     type: string

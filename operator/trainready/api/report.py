@@ -322,6 +322,8 @@ class Turn(Model):
 
     time: Time
     """When it began. For a node that is out of service, this is when partners were last held for it."""
+    partner_turns: int = 0
+    """How often partners were held for its present failure. It is 0 after a turn of the node's own."""
     suspected_time: Time | None = None
     """When suspicion last held the node. It does so at most once in six hours."""
 

@@ -2,10 +2,11 @@
 
 import heapq
 import random
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from itertools import zip_longest
 
+from trainready.api.trial import LONG_TRIES
 from trainready.search.conclusion import TOO_BRIEF, conclude
 from trainready.search.model import Candidates, Kind, Part, Try
 
@@ -48,6 +49,15 @@ def _ring(fleet: Candidates, group: Sequence[str]) -> tuple[str, ...]:
     return tuple(name for row in zip_longest(*_by_block(fleet, group).values()) for name in row if name)
 
 
+def _jobs_alone(tries: Sequence[Try]) -> dict[str, list[int]]:
+    """For each node, the number of tries in each job that it had to itself."""
+    shared, alone = {one.job for one in tries if len(one.members) > 1}, defaultdict(list)
+    counts = Counter((one.members[0], one.job) for one in tries if one.job not in shared)
+    for (name, _), count in counts.items():
+        alone[name].append(count)
+    return alone
+
+
 class _Round:
     def __init__(self, fleet: Candidates, tries: Sequence[Try], usable: Sequence[str]) -> None:
         self.members, self.known = fleet.members, conclude(fleet, tries)
@@ -55,6 +65,7 @@ class _Round:
         for group in {one.members for one in tries}:
             for name in group:
                 self.met[name].update(filter(fleet.members.__contains__, group))
+        self.alone = _jobs_alone(tries)
         passed, unclear = self.known.passed, self.known.unclear
         self.blamed = {name: b for b in self.known.blames if not b.uneven for name in b.nodes}
         self.ringed = passed & {name for one in tries if one.good and one.is_ring for name in one.members}
@@ -66,6 +77,9 @@ class _Round:
 
     def is_long(self, name: str) -> bool:
         return self.known.odds.get(name, 1 if name in self.met else self.members[name].odds) > 1
+
+    def runs_long(self, group: Sequence[str]) -> bool:
+        return any(map(self.is_long, group)) or (len(group) == 1 and group[0] in self.alone)
 
     def needs_good_company(self, name: str) -> bool:
         doubted = name in self.blamed or name in self.ringed or self.members[name].doubted
@@ -88,6 +102,9 @@ class _Round:
     def tells_more(self, group: Sequence[str]) -> bool:
         name, blame = group[0], self.blamed.get(group[0])
         again = (blame and blame.doubt == TOO_BRIEF) or any(self.members[n].unsettled for n in group)
+        if len(group) == 1 and (before := self.alone.get(name)) and not self.members[name].unsettled:
+            # A short loopback may be followed by a long one. Any more would only repeat that.
+            return bool(again or self.is_long(name)) and len(before) == 1 and before[0] < LONG_TRIES
         if name not in self.met or self.is_long(name) or again:
             return True
         new = self.blocks(other for other in group if other not in self.met[name])
@@ -125,4 +142,4 @@ def plan(fleet: Candidates, tries: Iterable[Try], round: int, taken: Collection[
     groups = list(filter(state.tells_more, groups))
     # A node runs alone only if no other job can free a partner for it.
     groups = [group for group in groups if len(group) > 1] or ([] if taken or controls else groups)
-    return controls + [(_ring(fleet, group), any(map(state.is_long, group))) for group in groups]
+    return controls + [(_ring(fleet, group), state.runs_long(group)) for group in groups]

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from trainready.api.open_findings import as_node_finding
-from trainready.api.report import NodeFinding
+from trainready.api.report import NodeFinding, ReportStatus
 from trainready.api.trial import LONG_TRIES
 from trainready.api.units import gigabytes
 from trainready.checks.nccl.trials import RING_FAULTS, Trials
@@ -16,6 +16,7 @@ from trainready.rules.network.perftest import write_clause
 from trainready.search import PATHS, Blame, Conclusion, Kind, Part, Try
 
 MOST_ODDS = 10**6
+MATES_FOR_A_LEAF = 2
 
 
 def _rails(trials: Trials, conclusion: Conclusion, blame: Blame, name: str | None) -> list[int]:
@@ -89,6 +90,10 @@ def _described(trials: Trials, conclusion: Conclusion, blame: Blame, name: str |
         message = f"Every {ring} through {name} {seen}. It is the only node of {block}, "
         message += "so the cause may be its own NIC or the switch"
         fix["fix"] = "Check the NIC and its cable, then the leaf switch that the cable leads to."
+    elif name and not crashed and (mates := _alike_in_its_block(trials, blame, name, rails)):
+        reason, block, named = Reason.RAIL_SLOW, trials.block(name), True
+        message = f"Every {ring} through {name} {seen}. Other blocks pass, and {listed(mates, 4)} "
+        message += f"of {block} failed on the same rail"
     elif name:
         message = f"{company} the {ring} {seen}. This node or a switch may be the cause: {blame.doubt}"
     elif kind is Kind.LEAF:
@@ -135,6 +140,41 @@ def _described(trials: Trials, conclusion: Conclusion, blame: Blame, name: str |
 def _alone_in_its_block(trials: Trials, name: str) -> bool:
     block = trials.block(name)
     return block is not None and len(trials.blocks) > 1 and trials.blocks[block] == 1
+
+
+def _slowest_rail(report: ReportStatus, floor: float) -> int | None:
+    """The rail that did worst in the node's trials, if it missed the floor."""
+    readings = ((one.bus_bandwidth or 0, one.rail) for trial in report.trials for one in trial.rails)
+    figure, rail = min(readings, default=(floor, None))
+    return rail if figure < floor else None
+
+
+def _alike_in_its_block(trials: Trials, blame: Blame, name: str, rails: Sequence[int]) -> list[str]:
+    """The other nodes of its block that failed alone on the same rail, if that shows their leaf to be slow.
+
+    A full cluster seldom frees enough of a block and of another at once, so these are from earlier runs.
+    """
+    block = trials.block(name)
+    passed = {
+        trials.block(member)
+        for one in trials.tries
+        if one.good and one.rail is None
+        for member in one.members
+    }
+    if not (block and blame.unfit and blame.steady and len(rails) == 1 and passed) or block in passed:
+        return []
+    mates = {n: r for n, r in trials.cluster.reports.items() if n != name and trials.block(n) == block}
+    alike = {
+        mate: found.since
+        for mate, report in mates.items()
+        for found in report.findings
+        if found.reason is Reason.BUS_BANDWIDTH_LOW and found.ambiguous and found.since
+        if not found.shows_in and _slowest_rail(report, trials.floors.rail) == rails[0]
+    }
+    if len(alike) < MATES_FOR_A_LEAF:
+        return []
+    passes = (report.last_pass_time for report in mates.values() if report.last_pass_time)
+    return [] if any(time >= min(alike.values()) for time in passes) else sorted(alike)
 
 
 def _loops_badly(tries: Sequence[Try]) -> bool:

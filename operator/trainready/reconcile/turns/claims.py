@@ -1,12 +1,13 @@
 """Which nodes are due for a turn, which are wanted as partners, and who goes first."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from enum import IntEnum
-from functools import cached_property
+from functools import cached_property, partial
 
-from trainready.api.open_findings import is_failure
+from trainready.api.open_findings import impairs, is_failure, under_test
 from trainready.api.report import NodeFinding, NodeState, ReportStatus, Verdict
 from trainready.api.spec import CheckSpec
 from trainready.api.units import seconds
@@ -25,10 +26,15 @@ PAUSE_SHARE = 1 / 8
 """The share of maxAge for which a node is left alone after a turn that gave it no pass."""
 LONGEST_PARTNER_PAUSE = timedelta(hours=1)
 """The longest that a failed node waits before partners are reserved for it again."""
+PROMPT_TURNS = 3
+"""A failure whose cause is in doubt gets partners this often with no pause, as the first may be too few."""
+JOIN_SHARE = 1 / 4
+"""The share of that pause after which it joins others' turns. Its slow ring makes those last longer."""
 PARTNERS_GATHER = timedelta(seconds=30)
 """How long after the first partner others may still join. A job's pods do not end at the same moment."""
 MAX_RETESTS = 4
 """How many blocks have partners reserved at once."""
+_SOUND = Verdict.HEALTHY, Verdict.UNTESTED
 
 
 class Cause(IntEnum):
@@ -76,6 +82,19 @@ def _lacked_partners(report: ReportStatus) -> bool:
     return any(map(_needs_others, report.findings))
 
 
+def partner_turns(report: ReportStatus) -> int:
+    """How often partners were held for the failure that the node has now."""
+    began = min((f.since or AT_ONCE for f in report.findings if _needs_others(f)), default=AT_ONCE)
+    # A failure dates from the start of its run, which a turn may have joined.
+    return report.turn.partner_turns if report.turn and report.turn.time >= began else 0
+
+
+def _in_doubt(report: ReportStatus) -> bool:
+    """Whether its last test failed, and left open whether the node or a switch is the cause."""
+    failed = any(_needs_others(found) and not found.not_retested for found in report.findings)
+    return failed and not any(map(impairs, report.findings))
+
+
 class Claims:
     """The nodes that one check wants. Times at which that will change are collected in `changes_at`."""
 
@@ -116,14 +135,26 @@ class Claims:
         cause = Cause.SUSPECTED if suspected else Cause.NO_FRESH_PASS
         return Claim(cause, report.last_pass_time or AT_ONCE, name, name)
 
-    def _awaits_partners(self, name: str, report: ReportStatus) -> bool:
+    def _awaits_partners(self, name: str, report: ReportStatus, share: float = 1) -> bool:
         if not (_lacked_partners(report) and self._state.idle(name, self._now)):
             return False
         if not self._has_come(report.backoff.hold_until or AT_ONCE):
             return False
-        if report.turn is None or not self._has_come(report.turn.time + PARTNERS_GATHER):
+        turn = report.turn
+        if turn is None or not turn.partner_turns or not self._has_come(turn.time + PARTNERS_GATHER):
             return True
-        return self._has_come(report.turn.time + min(self._pause, LONGEST_PARTNER_PAUSE))
+        run = self._state.check.status.run
+        if report.deferred or (run and under_test(run, report) and self._has_partners(report)):
+            return self._has_come(turn.time + timedelta(seconds=seconds(self._spec.reserve.timeout)))
+        if partner_turns(report) < (PROMPT_TURNS if _in_doubt(report) else 1):
+            return True
+        return self._has_come(turn.time + min(self._pause, LONGEST_PARTNER_PAUSE) * share)
+
+    def _has_partners(self, report: ReportStatus) -> bool:
+        """Whether nodes of its last turn are still held."""
+        timers = (pod for pod in self._state.turns.pods if pod.node in self._state.held and pod.since)
+        last = report.turn.time if report.turn else NEVER
+        return any(pod.since and abs(pod.since - last) <= PARTNERS_GATHER for pod in timers)
 
     @cached_property
     def retests(self) -> dict[str, list[str]]:
@@ -134,16 +165,40 @@ class Claims:
                 groups.setdefault((report.block, likeness(self._state.nodes[name], report)), []).append(name)
         return {min(names): names for names in groups.values()}
 
-    def _suits(self, name: str, served: str) -> bool:
+    @cached_property
+    def _joiners(self) -> list[str]:
+        failed = ((name, r) for name, r in self._state.reports.items() if r.findings and self._report(name))
+        return [name for name, report in failed if self._awaits_partners(name, report, JOIN_SHARE)]
+
+    def joining(self, name: str) -> list[str]:
+        """The failed nodes that this one can serve as a partner in a turn of its own."""
+        return [served for served in self._joiners if self._suits(name, served, _SOUND)]
+
+    @cached_property
+    def _lone_doubts(self) -> set[str]:
+        """The blocks with one node in doubt, and with others that could tell it from its switch.
+
+        If several nodes of a block fail, another block can show that their switch is slow.
+        """
+        reports = self._state.reports.values()
+        doubts = Counter(report.block for report in reports if report.findings and _in_doubt(report))
+        return {r.block for r in reports if r.block and doubts[r.block] == 1 and r.verdict in _SOUND}
+
+    def _suits(self, name: str, served: str, sound: Collection[Verdict] = (Verdict.HEALTHY,)) -> bool:
         nodes, own, other = self._state.nodes, self._report(name), self._state.reports[served]
-        if own is None or own.verdict is not Verdict.HEALTHY or own.suspicion:
+        if own is None or own.verdict not in sound or own.suspicion:
             return False
         across = any(
             f.reason is Reason.UPLINK_SLOW or f.shows_in == "RingAcrossBlocks" for f in other.findings
         )
         if across and own.block and own.block == other.block:
             return False
+        if not across and own.block != other.block and other.block in self._lone_doubts and _in_doubt(other):
+            return False
         return likeness(nodes[name], own) == likeness(nodes[served], other) and self._in_demand(nodes[name])
+
+    def _is_outside(self, block: str | None, name: str) -> bool:
+        return (report := self._report(name)) is None or report.block != block
 
     def as_partner(self, name: str, served: str) -> Claim | None:
         if served in self.retests and self._suits(name, served):
@@ -167,6 +222,7 @@ class Claims:
             for names in jobs:
                 kept = [name for name in names if reserved.get(name) == served]
                 others = [] if enough else sorted(name for name in names if name not in kept)
+                others.sort(key=partial(self._is_outside, state.reports[served].block))
                 suited = (self.as_partner(name, served) for name in (*kept, *others) if name not in taken)
                 for claim in list(filter(None, suited))[:most]:
                     taken.add(claim.node)

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from datetime import datetime, timedelta
 
-from trainready.api.open_findings import progress_in
+from trainready.api.open_findings import progress_in, under_test
 from trainready.api.report import ReportStatus, Turn
 from trainready.api.spec import CheckSpec
 from trainready.checks.registry import source_of
@@ -19,7 +19,7 @@ from trainready.reconcile.health.lifecycle import owe_test
 from trainready.reconcile.schedule import AT_ONCE, NEVER
 from trainready.reconcile.state import State
 from trainready.reconcile.turn_view import Role, TurnPod
-from trainready.reconcile.turns.claims import PARTNERS_GATHER, Claims, suspect_at
+from trainready.reconcile.turns.claims import PARTNERS_GATHER, Claims, partner_turns, suspect_at
 from trainready.reconcile.turns.pods import limits_of, manifest, nudge, priority_class, whole_seconds
 from trainready.reconcile.turns.reserving import budget, wanted
 
@@ -72,14 +72,29 @@ class _Turns:
 
     def _record(self, timer: TurnPod, since: datetime) -> None:
         """Makes the nodes that the turn is for owed a test, once."""
-        own = timer.serves == timer.node
-        for name in [timer.node] if own else self.claims.retests.get(timer.serves, ()):
-            report = self.reports.get(name) or self.state.reports.get(name)
-            earliest = since if own else since - PARTNERS_GATHER
-            if report and not (report.turn and report.turn.time >= earliest):
-                last = report.turn.suspected_time if report.turn else None
-                suspected = since if own and suspect_at(report) <= self.now else last
-                self.reports[name] = owe_test(report).replace(turn=Turn(time=since, suspected_time=suspected))
+        if timer.serves != timer.node:
+            return self._record_partners(self.claims.retests.get(timer.serves, ()), since)
+        report = self.reports.get(timer.node) or self.state.reports.get(timer.node)
+        if report and not (report.turn and report.turn.time >= since):
+            last = report.turn.suspected_time if report.turn else None
+            turn = Turn(time=since, suspected_time=since if suspect_at(report) <= self.now else last)
+            self.reports[timer.node] = owe_test(report).replace(turn=turn)
+            self._record_partners(self.claims.joining(timer.node), since, held_anyway=True)
+        return None
+
+    def _record_partners(self, names: Iterable[str], since: datetime, *, held_anyway: bool = False) -> None:
+        """Makes failed nodes owed a test with the nodes that have been held since then."""
+        for name in names:
+            report = self.reports.get(name) or self.state.reports[name]
+            last = report.turn or Turn(time=AT_ONCE)
+            known = last.time >= since - PARTNERS_GATHER if last.partner_turns else last.time >= since
+            # A run that is past the node's NCCL tests would settle the debt without using the partners.
+            progress = report.progress if under_test(self.state.check.status.run, report) else None
+            if not (known or (progress and progress.tested)):
+                turn = last.replace(
+                    time=since, partner_turns=max(1, partner_turns(report) + (not held_anyway))
+                )
+                self.reports[name] = owe_test(report).replace(turn=turn)
 
     def _refund(self, timer: TurnPod, since: datetime) -> None:
         """Lets suspicion hold a node again if a job took it before the hold did, and so never waited."""
