@@ -975,6 +975,170 @@ spec:
               trialsRun:
                 description: That run's ID.
                 type: string
+              railTrial:
+                description: An earlier run's trial of each rail. It is kept while an NCCL failure is open and no
+                  retest tries them.
+                type: object
+                required:
+                - job
+                - round
+                - purpose
+                - members
+                properties:
+                  job:
+                    description: The MPIJob's name.
+                    type: string
+                  round:
+                    description: The round, from 1.
+                    type: integer
+                  purpose:
+                    description: Why it ran. Such as Screen, Pair, Uplink, Loopback, FleetWide, WithoutVariables.
+                    type: string
+                    pattern: ^[A-Z][A-Za-z0-9]{0,62}$
+                  members:
+                    description: Its nodes in ring order. A fleet-wide job lists only the first 64.
+                    type: array
+                    items:
+                      type: string
+                  together:
+                    description: The figures of each collective across all of its nodes.
+                    type: array
+                    items:
+                      description: The figures of one collective across all of a job's nodes.
+                      type: object
+                      required:
+                      - collective
+                      properties:
+                        busBandwidth:
+                          description: For each try that did not crash or hang, the busbw at the largest message
+                            size that it finished.
+                          type: array
+                          items:
+                            type: string
+                        crashes:
+                          description: How many tries crashed, hung or computed wrong values.
+                          type: integer
+                        collective:
+                          description: The collective.
+                          type: string
+                          enum:
+                          - AllReduce
+                          - AllGather
+                          - ReduceScatter
+                          - AllToAll
+                  rails:
+                    description: Each rail by itself. It is measured when a pair is slow, or if a slow NIC would
+                      not slow the ring.
+                    type: array
+                    items:
+                      description: The figures of one rail by itself, across a job's nodes.
+                      type: object
+                      required:
+                      - rail
+                      properties:
+                        rail:
+                          description: The rail.
+                          type: integer
+                        busBandwidth:
+                          description: The busbw of its best all-reduce.
+                          type: string
+                        writeBandwidth:
+                          description: The bandwidth that ib_write_bw reached on it.
+                          type: string
+                        tries:
+                          description: Every try, on hardware where every job tests each rail.
+                          type: object
+                          properties:
+                            busBandwidth:
+                              description: For each try that did not crash or hang, the busbw at the largest message
+                                size that it finished.
+                              type: array
+                              items:
+                                type: string
+                            crashes:
+                              description: How many tries crashed, hung or computed wrong values.
+                              type: integer
+                        partner:
+                          description: The position in members of the node that it was tested with. It is unset
+                            if all of them took part.
+                          type: integer
+                        slot:
+                          description: The slot after which it was tested.
+                          type: integer
+                  repeated:
+                    description: The step that pairs repeated, such as together/AllReduce or rail/5.
+                    type: string
+                  followUps:
+                    description: This node's tries in those pairs, and its loopbacks between them.
+                    type: array
+                    items:
+                      description: One try of this node after the job's ring had failed. The groups of one slot
+                        run side by side.
+                      type: object
+                      required:
+                      - slot
+                      properties:
+                        slot:
+                          description: The slot, from 1.
+                          type: integer
+                        partner:
+                          description: The partner's position in members, from 0. It is unset for a loopback.
+                          type: integer
+                        busBandwidth:
+                          description: Its busbw. It is unset if the try crashed or hung.
+                          type: string
+                  alone:
+                    description: An all-reduce inside this node.
+                    type: object
+                    properties:
+                      busBandwidth:
+                        description: For each try that did not crash or hang, the busbw at the largest message size
+                          that it finished.
+                        type: array
+                        items:
+                          type: string
+                      crashes:
+                        description: How many tries crashed, hung or computed wrong values.
+                        type: integer
+                  loopback:
+                    description: An all-reduce inside this node, forced through its NICs.
+                    type: object
+                    properties:
+                      busBandwidth:
+                        description: For each try that did not crash or hang, the busbw at the largest message size
+                          that it finished.
+                        type: array
+                        items:
+                          type: string
+                      crashes:
+                        description: How many tries crashed, hung or computed wrong values.
+                        type: integer
+                  transport:
+                    description: The network that NCCL chose on this node.
+                    type: string
+                  gdr:
+                    description: Whether this node's channels used GPUDirect RDMA.
+                    type: boolean
+                  channels:
+                    description: NCCL's channel count.
+                    type: integer
+                  errors:
+                    description: The usual causes of the warnings that NCCL printed in tries that crashed, such
+                      as Memlock.
+                    type: array
+                    items:
+                      type: string
+                  log:
+                    description: The lines of the launcher's log that explain the result.
+                    type: array
+                    items:
+                      type: string
+                  problem:
+                    description: Why the job measured nothing. Such a job blames nobody.
+                    type: string
+                  obstructed:
+                    description: The problem lies on this node, so it is left out of the rest of the run.
+                    type: boolean
               backoff:
                 description: When a node that did not pass is tested again.
                 type: object

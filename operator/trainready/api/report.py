@@ -412,6 +412,8 @@ class ReportStatus(Model):
     """The result of each MPIJob in the last run that tested it."""
     trials_run: str | None = None
     """That run's ID."""
+    rail_trial: Trial | None = None
+    """An earlier run's trial of each rail. It is kept while an NCCL failure is open and no retest tries them."""
     backoff: Backoff = Backoff()
     progress: Progress | None = None
     evidence: Evidence = Evidence()
@@ -428,6 +430,15 @@ class ReportStatus(Model):
         """That source's result, if it still holds."""
         result = self.result(source)
         return result if result and result.holds(now) else None
+
+    @property
+    def shown_trials(self) -> tuple[Trial, ...]:
+        """The trials that its findings rest on, oldest first."""
+        return (self.rail_trial, *self.trials) if self.rail_trial else self.trials
+
+    @property
+    def fails_trials(self) -> bool:
+        return any(found.fails and found.stage is Stage.TRIALS for found in self.findings)
 
     @property
     def life(self) -> Lifecycle:

@@ -46,6 +46,7 @@ def _with_few_rails(trial: Trial, slowest: int) -> Trial:
 def _ever_smaller(status: ReportStatus) -> Iterator[ReportStatus]:
     """The report with ever less detail. What only people read goes first, and the worst findings stay."""
     yield status
+    status = status.replace(rail_trial=status.rail_trial and status.rail_trial.replace(log=()))
     status = status.replace(trials=tuple(_with_few_rails(t, 7) for t in status.trials))
     yield status
     status = status.replace(trials=(*(t.replace(log=()) for t in status.trials[:-1]), *status.trials[-1:]))
@@ -58,7 +59,7 @@ def _ever_smaller(status: ReportStatus) -> Iterator[ReportStatus]:
     yield status
     status = status.replace(evidence=status.evidence.replace(earlier_host=None), history=status.history[-3:])
     yield status
-    status = status.replace(trials=tuple(_with_few_rails(t, 1) for t in status.trials))
+    status = status.replace(trials=tuple(_with_few_rails(t, 1) for t in status.trials), rail_trial=None)
     yield _with_findings(status, lambda findings: map(_shortened, findings))
     yield _with_findings(status, lambda findings: map(_shortened, findings[:2]))
 

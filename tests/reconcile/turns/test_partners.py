@@ -1,6 +1,8 @@
 """A node that fails in its own turn gets partners from the next jobs, though the queue is never empty."""
 
 from collections import Counter
+from operator import attrgetter
+from types import SimpleNamespace
 
 import pytest
 
@@ -8,6 +10,7 @@ from tests.reconcile.fake_cluster import KEYS, gpu, slow_nic
 from tests.reconcile.queued_cluster import QueuedCluster
 from tests.reconcile.turns.promises import TurnPromises
 from tests.reconcile.turns.test_turns import QUIET, names, suspect
+from trainready.views.node.nccl_tests import trial_steps
 
 
 def failed_in_its_turn(fault, **spec):
@@ -60,3 +63,31 @@ def test_partners_that_settle_nothing_are_held_three_times_and_then_once_an_hour
     cluster.seconds_of = lambda task, output: 10**6 if len(task.nodes) > 1 else 10
     starts = {since for name, since, _ in cluster.wait(hours=2.5).promises.turns if name != gpu(1)}
     assert 3 <= len(starts) <= 5
+
+
+def test_a_loopback_that_agrees_keeps_the_nic_its_port_and_the_trial_that_showed_them():
+    spec = {"reserve": {"maxNodes": 2}, "profile": "h100-ib"}
+    cluster = QueuedCluster(4, [slow_nic(1)], per_block=2, **QUIET | spec)
+    cluster.submit("first", names(1, 2), minutes=2)
+    cluster.submit("long", names(0, 3), weeks=1)
+    cluster.fill(nodes=[1, 1], seconds=[36000, 36000]).until(lambda: cluster.taints(KEYS.impaired))
+    first = cluster.reports[gpu(1)].findings[0]
+    assert first.ambiguous and first.rail == 5 and first.device and first.switch and first.port
+
+    report = cluster.wait(minutes=7).reports[gpu(1)]
+
+    assert [trial.purpose for trial in report.trials] == ["Loopback"]
+    assert report.findings[0].run == report.trials_run != first.run
+    part = attrgetter("rail", "device", "switch", "port")
+    assert part(report.findings[0]) == part(first)
+    assert [len(trial.rails) for trial in report.shown_trials] == [8, 0]
+    steps = trial_steps(SimpleNamespace(spec=cluster.spec), gpu(1), report, {})
+    assert [step.title for step in steps] == [
+        "Screen AllReduce (earlier run)",
+        "Pair AllReduce (earlier run)",
+        "Loopback",
+    ]
+
+    cluster.set_faults()
+    report = cluster.wait(minutes=15).reports[gpu(1)]
+    assert report.verdict == "Healthy" and report.rail_trial is None

@@ -144,7 +144,7 @@ def _alone_in_its_block(trials: Trials, name: str) -> bool:
 
 def _slowest_rail(report: ReportStatus, floor: float) -> int | None:
     """The rail that did worst in the node's trials, if it missed the floor."""
-    readings = ((one.bus_bandwidth or 0, one.rail) for trial in report.trials for one in trial.rails)
+    readings = ((one.bus_bandwidth or 0, one.rail) for trial in report.shown_trials for one in trial.rails)
     figure, rail = min(readings, default=(floor, None))
     return rail if figure < floor else None
 

@@ -49,7 +49,8 @@ class JobCheck(Check):
         for name, report in reports.items():
             earlier = report.trials if report.trials_run == task.run else ()
             if all(known.job != task.name for known in earlier):
-                report = report.replace(trials=(*earlier, trials[name]), trials_run=task.run)
+                kept = _rail_trial(report, trials[name], task.run)
+                report = report.replace(trials=(*earlier, trials[name]), trials_run=task.run, rail_trial=kept)
             # If its worker met a GPU error, the node's next probes tell whose fault that is.
             in_doubt = name in end.culprits and concerns_gpus(end.start_error or "")
             progress = progress_in(cluster.check.status.run, report)
@@ -85,6 +86,14 @@ class NcclCheck(JobCheck):
 
     def rejudge(self, pool: Pool, reports: Reports) -> Updates:
         return by_new_thresholds(pool, reports)
+
+
+def _rail_trial(report: ReportStatus, new: Trial, run: str) -> Trial | None:
+    """The trial of each rail to keep beside the new one. A retest with no partner cannot repeat it."""
+    if new.rails or not report.fails_trials:
+        return None
+    replaced = report.trials if report.trials_run != run else ()
+    return next((trial for trial in reversed(replaced) if trial.rails), report.rail_trial)
 
 
 def _manifest(spec: CheckSpec, template: Json, plan: Plan, cluster: ClusterView, task: Task) -> Json:

@@ -100,7 +100,8 @@ def with_results(spec: CheckSpec, report: ReportStatus, *changed: Result) -> Rep
     judged, findings = tuple(map(updated, results)), worst(spec, shown)
     if judged == report.results and findings == report.findings:
         return report
-    return report.replace(results=judged, findings=findings)
+    report = report.replace(results=judged, findings=findings)
+    return report if report.fails_trials else report.replace(rail_trial=None)
 
 
 def _blank(spec: CheckSpec, origin: Origin, outcome: Outcome) -> Result:

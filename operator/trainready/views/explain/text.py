@@ -118,7 +118,8 @@ def _evidence(details: Explanation) -> Iterator[Text]:
     age = f", {details.trials_age.words(details.time)}" if details.trials_age else ""
     if details.ports:
         alone = age and any(port.bus_bandwidth or port.write_bandwidth for port in details.ports)
-        yield from heading("GPUs and NICs" + (f"; each rail alone{age}" if alone else ""))
+        when = ", in an earlier run" if any(step.earlier for step in details.trials) else age
+        yield from heading("GPUs and NICs" + (f"; each rail alone{when}" if alone else ""))
         header = ("RAIL", "GPU", "NIC", "PCI", "PATH", "NUMA", "LINK", "IN POD", "ALONE", "WRITE", "FINDING")
         yield from table(header, map(_port_cells, details.ports))
     if cabled := [port for port in details.ports if port.switch]:

@@ -71,7 +71,7 @@ class NodeDetails(Model):
 def _ports(report: ReportStatus, host: HostFacts, baseline: Baseline) -> Iterator[PortRow]:
     nics = {nic.name: nic for nic in host.nics or ()}
     nics |= {nic.name: nic for nic in place(host, baseline).nics if nic}
-    alone = {reading.rail: reading for trial in report.trials for reading in trial.rails}
+    alone = {reading.rail: reading for trial in report.shown_trials for reading in trial.rails}
     notable = [found for found in report.findings if found.severity is not Severity.INFO]
     cables = cables_of(report).cables if report.cabling else ()
     names = switch_names(leaves_of(report))
@@ -98,7 +98,7 @@ def _ports(report: ReportStatus, host: HostFacts, baseline: Baseline) -> Iterato
 
 
 def partners_of(name: str, report: ReportStatus) -> list[str]:
-    return sorted({member for trial in report.trials for member in trial.members} - {name})
+    return sorted({member for trial in report.shown_trials for member in trial.members} - {name})
 
 
 def _why_untainted(check: CheckView, row: NodeRow, report: ReportStatus) -> str | None:

@@ -28,6 +28,8 @@ class TrialStep(Model):
     floor: Bandwidth | None
     outcome: _Outcome
     problem: str | None = None
+    earlier: bool | None = None
+    """It is from an earlier run than the other steps."""
 
     @property
     def bad(self) -> bool:
@@ -41,7 +43,8 @@ class TrialStep(Model):
     def title(self) -> str:
         if self.without_variables:
             return f"{self.step or 'Repeat'} without variables"
-        return " ".join(dict.fromkeys(filter(None, (self.purpose.value, self.step))))
+        title = " ".join(dict.fromkeys(filter(None, (self.purpose.value, self.step))))
+        return f"{title} (earlier run)" if self.earlier else title
 
     @property
     def tries(self) -> str:
@@ -107,7 +110,7 @@ def _steps(
 def trial_steps(
     check: CheckView, name: str, report: ReportStatus, others: Mapping[str, NodeRow]
 ) -> Iterator[TrialStep]:
-    for trial in report.trials:
+    for trial in report.shown_trials:
         void: _Step = trial.purpose, trial.members, "", Readings(), None
         for purpose, members, step, readings, floor in list(_steps(check, name, report, trial, others)) or [
             void
@@ -124,6 +127,7 @@ def trial_steps(
                 floor=floor,
                 outcome="Void" if trial.problem else _outcome(good, slow, crashes, judged=floor is not None),
                 problem=trial.problem,
+                earlier=trial is report.rail_trial or None,
             )
 
 

@@ -56,7 +56,7 @@ def _partners(first: NodeFinding, steps: Sequence[TrialStep], partners: Sequence
 
 
 def _rails(first: NodeFinding, report: ReportStatus) -> Iterator[str]:
-    alone = {r.rail: r.bus_bandwidth for trial in report.trials for r in trial.rails if r.bus_bandwidth}
+    alone = {r.rail: r.bus_bandwidth for trial in report.shown_trials for r in trial.rails if r.bus_bandwidth}
     named = alone.pop(first.rail, None) if first.rail is not None else None
     if named and alone and named < min(alone.values()):
         yield (
