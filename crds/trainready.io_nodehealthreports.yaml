@@ -976,8 +976,8 @@ spec:
                 description: That run's ID.
                 type: string
               railTrial:
-                description: An earlier run's trial of each rail. It is kept while an NCCL failure is open and no
-                  retest tries them.
+                description: An earlier run's trial of each rail, kept while an NCCL failure is open and no retest
+                  tries them.
                 type: object
                 required:
                 - job

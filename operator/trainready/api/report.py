@@ -413,7 +413,7 @@ class ReportStatus(Model):
     trials_run: str | None = None
     """That run's ID."""
     rail_trial: Trial | None = None
-    """An earlier run's trial of each rail. It is kept while an NCCL failure is open and no retest tries them."""
+    """An earlier run's trial of each rail, kept while an NCCL failure is open and no retest tries them."""
     backoff: Backoff = Backoff()
     progress: Progress | None = None
     evidence: Evidence = Evidence()
