@@ -9,6 +9,8 @@ from tests.reconcile.fake_cluster import KEYS, gpu, settled, slow_link
 from tests.reconcile.fake_watchers import FakeWatchers
 from trainready.checks.watcher import OUTAGE_GRACE, Outage
 from trainready.controller.metrics import CheckSnapshot, Snapshot
+from trainready.facts.host import HostFacts
+from trainready.facts.packed import pack, unpack
 from trainready.probe.watch.watcher import COUNTER_SECONDS, JITTER
 from trainready.reconcile import watching
 from trainready.reconcile.watching import COUNTERS_WAIT, QUIET
@@ -297,3 +299,12 @@ def test_the_time_to_detect_is_exported_only_for_the_failure_that_the_watcher_fo
     watchers.see().set_busy()
     cluster.wait(minutes=5).set_faults(fault("gpu-throttled"))
     assert (list(cluster.run_again().taints()), exported()) == ([NODE], [])
+
+
+def test_a_gpu_that_only_the_driver_shows_is_not_missed():
+    cluster, watchers = busy()
+    report = cluster.reports[NODE]
+    host = unpack(HostFacts, report.evidence.host)
+    paravirtual = host.replace(gpus=tuple(one.replace(pci_id="1414:008e") for one in host.gpus))
+    cluster.reports[NODE] = report.replace(evidence=report.evidence.replace(host=pack(paravirtual)))
+    assert not watchers.see(fault("gpu-missing")).taints()

@@ -9,7 +9,7 @@ from trainready.sim.cluster.credentials import kubeconfig, self_signed, write_pr
 
 CONTROLLERS = (
     "deployment,replicaset,job,endpointslice,garbagecollector,podgc,serviceaccount,root-ca-cert-publisher,"
-    "clusterrole-aggregation"
+    "clusterrole-aggregation,daemonset"
 )
 
 

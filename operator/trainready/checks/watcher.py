@@ -36,6 +36,7 @@ OUTAGE_GRACE = timedelta(minutes=3)
 """How long a watcher may take to start or restart before that is worth a warning."""
 # A host probe reads the kernel log and its clock at its end, and the links this long before, at most.
 _PROBE_SECONDS = 60
+_NVIDIA = "10de:"
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,7 +96,10 @@ def _assessed(pool: Pool, report: ReportStatus, facts: WatchFacts) -> Assessment
     probe_began = (probed.uptime_seconds or 0) - (probed.window_seconds or 0) - _PROBE_SECONDS
     if (facts.host.uptime_seconds or 0) < probe_began:
         return errors
-    state = assess_thresholds(pool, carry_over(facts.host, probed))
+    # The watcher counts GPUs on the PCI bus, so it cannot miss one that only the driver shows.
+    on_the_bus = all((gpu.pci_id or "").startswith(_NVIDIA) for gpu in probed.gpus)
+    host = facts.host.replace(all_gpus=facts.host.all_gpus and on_the_bus)
+    state = assess_thresholds(pool, carry_over(host, probed))
     faults = (found for found in state.findings if found.fails and found.reason in HARD_FAULTS)
     sure = (one for one in faults if not (one.reason in LINK_FAULTS and one.device in facts.moving))
     return Assessment(tuple(sure), state.ruled_out & HARD_FAULTS) | errors

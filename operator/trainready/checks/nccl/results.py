@@ -38,7 +38,7 @@ def _measured(
         origin += f", times {factor} ({floors.uplink_share:.0%})"
     alone = max((t.alone.best for t in own if t.alone and t.alone.best), default=None)
     loopback = _lone_loopback(trials, name)
-    if cleared and not any(one.good for one in trials.rings_of(name)):
+    if cleared and not cut_off and not any(one.good for one in trials.rings_of(name)):
         # Its rings were slow because of its partners, so the loopback that cleared it is its figure.
         loopback = max((t.loopback.best for t in own if t.loopback and t.loopback.best), default=None)
     if loopback is not None:

@@ -5,9 +5,10 @@ from collections import defaultdict
 from trainready.api.open_findings import impairs
 from trainready.api.report import NodeFinding, ReportStatus
 from trainready.api.spec import CheckSpec
-from trainready.api.status import Stage
 from trainready.checks.cluster import Reports
+from trainready.checks.registry import RELEASING
 from trainready.findings import Reason
+from trainready.reconcile.health.lifecycle import blame_switch
 from trainready.reconcile.health.results import amend
 
 _SYMPTOMS = {
@@ -18,7 +19,7 @@ _SYMPTOMS = {
 
 
 def _explains(fault: NodeFinding, doubt: NodeFinding) -> bool:
-    if not (doubt.ambiguous and doubt.stage is Stage.TRIALS and doubt.reason in _SYMPTOMS[fault.reason]):
+    if not (doubt.ambiguous and doubt.stage is RELEASING.name and doubt.reason in _SYMPTOMS[fault.reason]):
         return False
     if fault.reason is Reason.UPLINK_SLOW and doubt.shows_in != "RingAcrossBlocks":
         return False
@@ -30,7 +31,7 @@ def _given_way(spec: CheckSpec, report: ReportStatus, fault: NodeFinding) -> Rep
     doubts = [found for found in report.findings if _explains(fault, found)]
     if not doubts:
         return report
-    result = report.result(Stage.TRIALS)
+    result = report.result(RELEASING.name)
     stored = [f for f in (result.findings if result else ()) if f.reason is fault.reason and f.block]
     # It keeps the time at which the switch was last named, since a doubt does not show that the fault lasts.
     latest = max((*stored, *doubts), key=lambda found: found.seen.timestamp() if found.seen else 0)
@@ -38,7 +39,7 @@ def _given_way(spec: CheckSpec, report: ReportStatus, fault: NodeFinding) -> Rep
     once = iter([kept])
     report = amend(spec, report, lambda f: next(once, None) if f in stored or _explains(fault, f) else f)
     if report.life.cause in {doubt.reason for doubt in doubts}:
-        report = report.replace(lifecycle=report.life.replace(cause=fault.reason, own_cause=False))
+        report = blame_switch(report, fault.reason)
     return report
 
 
@@ -50,7 +51,7 @@ def explained_by_switches(spec: CheckSpec, reports: Reports) -> Reports:
     faults: dict[tuple[str, Reason], NodeFinding] = {}
     for report in reports.values():
         for found in report.findings:
-            if found.block and found.stage is Stage.TRIALS and found.reason in _SYMPTOMS and impairs(found):
+            if found.block and found.stage is RELEASING.name and found.reason in _SYMPTOMS and impairs(found):
                 known = faults.setdefault((found.block, found.reason), found)
                 if found.seen and known.seen and found.seen > known.seen:
                     faults[found.block, found.reason] = found

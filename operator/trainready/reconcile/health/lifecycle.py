@@ -103,6 +103,11 @@ def quarantine(report: ReportStatus, cause: Reason, now: datetime, *, own: bool)
     return report if same else report.replace(lifecycle=life.replace(cause=cause, own_cause=own))
 
 
+def blame_switch(report: ReportStatus, cause: Reason) -> ReportStatus:
+    """The report of a node that is held for a doubt, once a fault of its switch has explained that."""
+    return report.replace(lifecycle=report.life.replace(cause=cause, own_cause=False))
+
+
 def owe_test(report: ReportStatus) -> ReportStatus:
     """The report of a node that is to be tested as soon as it is idle."""
     return report.replace(deferred=True)

@@ -74,7 +74,7 @@ def _proc(container: Container, host_root: Directory) -> Directory:
     proc: Directory = {
         "self": _own_process(container),
         "1": {"comm": "systemd" if container.pod["spec"].get("hostPID") else "trainready"},
-        "uptime": lambda _: f"{host.uptime:.2f} {host.uptime * 100:.2f}",
+        "uptime": lambda _: f"{int(host.uptime * 100) / 100:.2f} {host.uptime * 100:.2f}",
         "cpuinfo": f"processor\t: 0\nvendor_id\t: GenuineIntel\nflags\t\t: {flags}\n",
         "sys": {"kernel": {"hostname": container.hostname, "random": {"boot_id": host.boot_id}}},
         "net": {
