@@ -7,7 +7,7 @@ from random import Random
 
 import pytest
 
-from e2e.api import MPI_JOBS, NODES, TEST_PODS, Api
+from e2e.api import MPI_JOBS, NODES, OUR_PODS, Api
 from e2e.chaos_run import QUICK_LEASE, ChaosRun
 from e2e.proxy import proxied
 from e2e.sim_cluster import fault, gpu
@@ -63,7 +63,7 @@ def test_an_api_server_restart(bare_sim):
 def test_deleted_pods_jobs_and_nodes(sim):
     sim.set_fleet(nodes=5, podSeconds=0.7)
     sim.create()
-    for prefix, path in (("host", TEST_PODS), ("pod", TEST_PODS), ("nccl", MPI_JOBS)):
+    for prefix, path in (("host", OUR_PODS), ("pod", OUR_PODS), ("nccl", MPI_JOBS)):
         names = sim.wait(
             prefix, lambda prefix=prefix: [n for n in sim.leftovers() if n.startswith(prefix)], poll=0.02
         )
