@@ -30,7 +30,9 @@ def _sim(tmp_path_factory):
 def sim(_sim):
     yield _sim
     _sim.reset()
-    assert "Traceback" not in _sim.log("operator") and "broke" not in _sim.log("operator")
+    # The API server refuses a watch for a moment after its CRD is created.
+    log = _sim.log("operator").replace("broke: storage is (re)initializing", "")
+    assert "Traceback" not in log and "broke" not in log
 
 
 def put(sim, body, crd=None):
