@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests.reconcile.fake_cluster import KEYS, FakeCluster, gpu
+from tests.reconcile.fake_cluster import KEYS, FakeCluster, gpu, slow_nic
 
 
 @pytest.mark.parametrize("nodes", [3, 4, 5])
@@ -65,3 +65,11 @@ def test_a_closed_gate_names_a_node_that_the_budget_left_out():
     (ready,) = (condition for condition in cluster.status.conditions if condition.type == "Ready")
     assert list(cluster.taints()) == [gpu(1)]
     assert ready.reason == "TaintBudgetExceeded" and f"GDROff on {gpu(4)}" in ready.message
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("slow", range(1, 6))
+def test_a_slow_node_is_not_called_crashed_because_its_partner_hangs(slow):
+    faults = [{"kind": "nccl-hang", "node": gpu(0)}, slow_nic(slow)]
+    cluster = FakeCluster(6, faults, profile="h100-ib", remediation={"maxTainted": "100%"}).wait(seconds=0)
+    assert cluster.taints() == {gpu(0): "NCCLFailed", gpu(slow): "BusBandwidthLow"}

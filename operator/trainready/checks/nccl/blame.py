@@ -65,7 +65,10 @@ def _described(trials: Trials, conclusion: Conclusion, blame: Blame, name: str |
     """The finding of one node or, with no name, the one that all nodes behind a shared part get."""
     kind, named, rails = blame.part.kind, not blame.doubt, _rails(trials, conclusion, blame, name)
     tries = [one for one in blame.tries if name is None or name in one.members]
-    rings = [one for one in tries if one.is_ring] or tries
+    # A try with another faulty node shows that node's symptom, which may be a crash where this one is slow.
+    at_fault = {one.part.name for one in conclusion.blames if one.part.kind is Kind.NODE} - {name}
+    telling = [one for one in tries if at_fault.isdisjoint(one.members)] or tries
+    rings = [one for one in telling if one.is_ring] or telling
     crashed, best = (
         sum(not one.figure for one in rings) * 2 > len(rings),
         max(rings, key=lambda one: one.figure),
