@@ -61,7 +61,8 @@ def test_the_daemon_set_follows_the_check_and_holds_up_no_drain(sim):
     pod = sim.api.get(DAEMON_SET)["spec"]["template"]["spec"]
     assert pod["automountServiceAccountToken"] is False
     assert "runtimeClassName" not in pod
-    drained = sim.kubectl("drain", gpu(0), "--ignore-daemonsets", "--force", "--timeout=60s")
+    for_the_job = ("--force", "--delete-emptydir-data")
+    drained = sim.kubectl("drain", gpu(0), "--ignore-daemonsets", *for_the_job, "--timeout=60s")
     assert drained.returncode == 0, drained.stderr
 
     sim.api.patch(f"{NODES}/{gpu(2)}", {"metadata": {"labels": {"pool": "spare"}}})
