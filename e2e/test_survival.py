@@ -95,6 +95,7 @@ def test_a_training_pod_preempts_a_test_and_nobody_is_blamed(sim):
     sim.wait("the overdue test", lambda: sim.status()["nodes"]["healthy"] == 3)
 
 
+@pytest.mark.exhaustive
 def test_a_replica_that_lost_the_lease_writes_nothing_more(bare_sim):
     sim = bare_sim
     with proxied(sim) as proxy:

@@ -119,6 +119,7 @@ def test_a_condition_that_someone_else_set_is_never_changed():
     assert cluster.wait(seconds=0).nodes[NODE].condition == ("False", "AwaitingParts")
 
 
+@pytest.mark.exhaustive
 def test_cordoned_nodes_are_outside_min_healthy():
     cluster = FakeCluster(24, [slow_link(1)]).wait(seconds=0)
     for number in (2, 3, 4):

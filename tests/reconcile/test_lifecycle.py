@@ -193,6 +193,7 @@ def test_a_node_that_has_just_booted_is_not_judged():
     assert cluster.wait(minutes=2).taints() == {gpu(1): "LinkDown"}
 
 
+@pytest.mark.exhaustive
 def test_busy_nodes_get_the_host_probe_alone_and_a_job_that_ends_leaves_the_gate_open():
     cluster = FakeCluster(10, [slow_link(0)], minHealthy=9)
     cluster.set_busy(*map(gpu, range(9)))

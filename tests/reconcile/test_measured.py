@@ -138,6 +138,7 @@ def test_a_request_is_not_answered_by_an_earlier_pass():
     assert list(cluster.wait(seconds=0).taints()) == [NODE], "the request is owed"
 
 
+@pytest.mark.exhaustive
 def test_a_fleet_that_was_always_busy_is_not_ready_until_one_node_has_passed():
     cluster, seen = FakeCluster(6, hostProbe={"interval": "8h"}), set()
     cluster.set_busy(*cluster.nodes)

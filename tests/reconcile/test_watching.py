@@ -209,6 +209,7 @@ def test_the_warning_of_a_flap_lapses_on_a_node_that_stays_busy():
     assert found(cluster.wait(hours=5)) == []
 
 
+@pytest.mark.exhaustive
 def test_a_leaf_that_keeps_restarting_is_blamed_in_place_of_its_nodes():
     cluster, watchers = busy(24, per_block=8)
     blamed = ever_tainted(cluster)
