@@ -73,6 +73,11 @@ def expect_exactly(sim, profile, cases, healthy):
     findings = sim.findings()
     assert sim.reasons() == {gpu(n): [case[2]] for n, case in enumerate(cases)}, findings
     assert sim.taints() == {gpu(n): reason for n, (_, _, reason, taints) in enumerate(cases) if taints}
+    # A rail is named only from a try with a sound partner. Among this many faults, that can take a retest.
+    slow = [gpu(n) for n, case in enumerate(cases) if case[0] == "nic-slow" and len(cases) > 3]
+    if unnamed := [node for node in slow if "rail" not in findings[node][0]]:
+        sim.run_again(nodes=unnamed)
+        findings = sim.findings()
     named = {
         reason: (findings[gpu(n)][0].get("rail"), parameters["rail"])
         for n, (_, parameters, reason, _) in enumerate(cases)
