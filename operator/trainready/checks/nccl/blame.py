@@ -19,12 +19,16 @@ MOST_ODDS = 10**6
 MATES_FOR_A_LEAF = 2
 
 
+def _faulty_nodes(conclusion: Conclusion) -> set[str]:
+    return {one.part.name for one in conclusion.blames if one.part.kind is Kind.NODE}
+
+
 def _rails(trials: Trials, conclusion: Conclusion, blame: Blame, name: str | None) -> list[int]:
     """The rails to name for one node or, with no name, for all nodes behind a shared part.
 
     A slow reading counts only if its partners are known to be sound. Any other may be the cause.
     """
-    at_fault = {one.part.name for one in conclusion.blames if one.part.kind is Kind.NODE}
+    at_fault = _faulty_nodes(conclusion)
     meant = {name} if name else set(blame.nodes) - at_fault
 
     def sound(other: str) -> bool:
@@ -66,7 +70,7 @@ def _described(trials: Trials, conclusion: Conclusion, blame: Blame, name: str |
     kind, named, rails = blame.part.kind, not blame.doubt, _rails(trials, conclusion, blame, name)
     tries = [one for one in blame.tries if name is None or name in one.members]
     # A try with another faulty node shows that node's symptom, which may be a crash where this one is slow.
-    at_fault = {one.part.name for one in conclusion.blames if one.part.kind is Kind.NODE} - {name}
+    at_fault = _faulty_nodes(conclusion) - {name}
     telling = [one for one in tries if at_fault.isdisjoint(one.members)] or tries
     rings = [one for one in telling if one.is_ring] or telling
     crashed, best = (
